@@ -1,0 +1,8 @@
+"""The same as `ttport detect`."""
+
+import sys
+
+from ttport.cli.main import main
+
+if __name__ == "__main__":
+    main(["detect", *sys.argv[1:]])

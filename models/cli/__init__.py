@@ -1,0 +1,1 @@
+"""The `ttport` command: one thin module per command."""

@@ -1,0 +1,47 @@
+"""Options that several commands share. Nothing here may import torch."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..common.errors import InputError
+from ..common.settings import Settings
+
+Model = Annotated[str, Argument(help="unet, yolov4, yolov4-tiny, or package.module:factory for your own network.")]
+Backend = Annotated[str, Option(help="auto, card, simulator, emulator or reference.")]
+Target = Annotated[str | None, Option(help="n150, e150, n300 or p150. Default: the card found, else n150.")]
+DeviceId = Annotated[int, Option(min=0, help="Which card to open.")]
+Size = Annotated[str | None, Option(metavar="HxW", help="The network's input size.")]
+Batch = Annotated[int, Option(min=1, help="Frames per pass.")]
+Weights = Annotated[str | None, Option(help="A checkpoint file, or the name of a published one.")]
+PlanFile = Annotated[Path | None, Option("--plan", help="A plan file to use instead of the default one.")]
+Preset = Annotated[str, Option(help="accurate or fast.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="GLOB.KEY=VALUE", help="Override the plan. Repeatable.")]
+Out = Annotated[Path, Option(help="The folder to write to.")]
+
+
+def parse_size(text: str | None, default: tuple[int, int]) -> tuple[int, int]:
+    if text is None:
+        return default
+    match = re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text)
+    if not match:
+        raise InputError(f"--size {text}: expected HEIGHTxWIDTH, such as 480x640.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def parse_overrides(assignments: list[str] | None) -> dict[str, dict[str, Any]]:
+    overrides: dict[str, dict[str, Any]] = {}
+    for assignment in assignments or []:
+        match = re.fullmatch(r"\s*(.+)\.(\w+)\s*=\s*(\S+)\s*", assignment)
+        if not match:
+            raise InputError(f"--set {assignment}: expected LAYER_GLOB.KEY=VALUE, such as 'neck.*.shard=block'.")
+        overrides.setdefault(match[1], {})[match[2]] = match[3]
+    return overrides
+
+
+def settings(
+    backend: str, target: str | None, device_id: int, plan: Path | None, preset: str, assignments: list[str] | None
+) -> Settings:
+    return Settings(backend, target, device_id, plan, preset, parse_overrides(assignments))

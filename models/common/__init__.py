@@ -1,0 +1,1 @@
+"""What every model shares: graph, plans, backends and checks. Never imports a model."""

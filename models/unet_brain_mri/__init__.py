@@ -1,0 +1,1 @@
+"""The brain-MRI UNet of Buda, Saha and Mazurowski."""

@@ -1,0 +1,1 @@
+"""The bundled UNet checkpoint and the list of published ones."""
