@@ -1,0 +1,78 @@
+"""Box decoding as part of the network: element-wise and in NCHW throughout, so that it runs on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+ANCHORS_PER_CELL = 3
+BOX_FIELDS = 5  # x, y, width, height and objectness, ahead of each anchor's class logits
+
+# One scale's centres [N, 2A, H, W], sizes [N, 2A, H, W] and scores [N, A * classes, H, W], anchor by anchor.
+Decoded = tuple[Tensor, Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A `[yolo]` section of darknet's configuration."""
+
+    stride: int
+    anchors: tuple[tuple[float, float], ...]
+    scale_x_y: float
+
+
+class DecodeScale(nn.Module):
+    anchors: Tensor
+    centre_channels: Tensor
+    size_channels: Tensor
+    object_channels: Tensor
+    class_channels: Tensor
+
+    def __init__(self, scale: Scale, classes: int) -> None:
+        super().__init__()
+        self.scale = scale
+        channels = torch.arange(ANCHORS_PER_CELL * (BOX_FIELDS + classes)).view(ANCHORS_PER_CELL, -1)
+        buffers = {
+            "anchors": torch.tensor(scale.anchors, dtype=torch.float32).view(1, -1, 1, 1),
+            "centre_channels": channels[:, 0:2].flatten(),
+            "size_channels": channels[:, 2:4].flatten(),
+            "object_channels": channels[:, 4].repeat_interleave(classes),
+            "class_channels": channels[:, BOX_FIELDS:].flatten(),
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def forward(self, logits: Tensor) -> Decoded:
+        offsets = logits.index_select(1, self.centre_channels).sigmoid()
+        centres = offsets * (self.scale.scale_x_y * self.scale.stride) + self._origins(*logits.shape[2:])
+        sizes = logits.index_select(1, self.size_channels).exp() * self.anchors
+        objectness = logits.index_select(1, self.object_channels).sigmoid()
+        return centres, sizes, logits.index_select(1, self.class_channels).sigmoid() * objectness
+
+    def _origins(self, height: int, width: int) -> Tensor:
+        """Where each cell's range of centres starts. `scale_x_y` widens that range on both sides of the cell."""
+        cells = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy"))
+        return ((cells - (self.scale.scale_x_y - 1) / 2) * self.scale.stride).repeat(1, ANCHORS_PER_CELL, 1, 1)
+
+
+class Decode(nn.Module):
+    """Head logits to boxes in input pixels and class scores. Its children are named by stride: `s8`, `s16`, `s32`."""
+
+    def __init__(self, scales: Sequence[Scale], classes: int) -> None:
+        super().__init__()
+        for scale in scales:
+            self.add_module(f"s{scale.stride}", DecodeScale(scale, classes))
+
+    def forward(self, *logits: Tensor) -> tuple[Decoded, ...]:
+        return tuple(decode(x) for decode, x in zip(self.children(), logits, strict=True))
+
+
+def flatten(outputs: Sequence[Decoded]) -> tuple[Tensor, Tensor]:
+    """Boxes [N, K, 4] (centre x, centre y, width, height) and scores [N, K, classes], by scale, row, column, anchor."""
+
+    def rows(maps: Sequence[Tensor]) -> Tensor:
+        return torch.cat([x.permute(0, 2, 3, 1).reshape(len(x), -1, x.shape[1] // ANCHORS_PER_CELL) for x in maps], 1)
+
+    centres, sizes, scores = map(rows, zip(*outputs, strict=True))
+    return torch.cat([centres, sizes], 2), scores
