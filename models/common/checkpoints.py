@@ -19,6 +19,7 @@ def read_state(path: Path) -> State:
     """The tensors of a `.safetensors`, `.pt` or `.pth` file, without DataParallel's `module.` prefix."""
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
+    saved: object
     try:
         if path.suffix.lower() == ".safetensors":
             saved = load_file(path)

@@ -1,5 +1,6 @@
 """Feeding a sequence of frames through a ported network, with reading overlapped."""
 
+import sys
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,8 @@ from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 import torch
+from rich.console import Console
+from rich.progress import Progress
 from torch.utils._pytree import tree_map
 
 T = TypeVar("T")
@@ -36,6 +39,14 @@ def run_batched(
         for outputs in net.stream(inputs(batches)):
             for index, tag in enumerate(pending.popleft()):
                 yield tag, tree_map(itemgetter(index), outputs)
+
+
+def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """`items`, with a progress bar on standard error if that is a terminal."""
+    console = Console(stderr=True)
+    quiet = not console.is_terminal
+    with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty(), disable=quiet) as bar:
+        yield from bar.track(items, total, description=description)
 
 
 def _batches(items: Iterator[tuple[T, torch.Tensor]], batch: int) -> Iterator[tuple[list[T], torch.Tensor]]:

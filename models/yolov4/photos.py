@@ -1,7 +1,7 @@
 """Finding and reading photos as people hold them, and turning them into the network's input."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,31 +14,31 @@ from ..common.errors import InputError
 MAX_MEGAPIXELS = 80
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
 # A phone's HEIC files are photos too. Pillow cannot read them, and saying so is better than passing over them.
-_SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS} | {".heic", ".heif"}
+_SOUGHT = SUFFIXES | {".heic", ".heif"}
 
 
-def find_photos(inputs: Iterable[Path], skip: Path) -> Iterator[Path | InputError]:
+def find_photos(inputs: Iterable[Path], skip: Path, refuse: Callable[[InputError], None]) -> list[Path]:
     """Each named file, and the photos at any depth in each named folder, apart from those in its subfolder `skip`."""
+    photos: dict[str, Path] = {}
     for path in inputs:
-        if not path.is_dir():
-            yield path
-            continue
-        empty = True
-        for found in _walk(path, skip.resolve()):
-            empty = False
-            yield found
-        if empty:
-            yield InputError(f"{path} has no photos in it.")
+        found = list(_walk(path, skip.resolve(), refuse)) if path.is_dir() else [path]
+        if not found:
+            refuse(InputError(f"{path} has no photos in it."))
+        for photo in found:
+            photos.setdefault(os.path.normpath(photo.absolute()), photo)
+    return list(photos.values())
 
 
-def _walk(root: Path, skip: Path) -> Iterator[Path | InputError]:
-    unreadable: list[OSError] = []
-    for parent, folders, names in os.walk(root, onerror=unreadable.append):
+def _walk(root: Path, skip: Path, refuse: Callable[[InputError], None]) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        refuse(InputError(f"Cannot read {error.filename}: {error.strerror}."))
+
+    for parent, folders, names in os.walk(root, onerror=unreadable):
         folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() != skip)
         paths = (Path(parent, name) for name in sorted(names) if name[0] != ".")
-        yield from (path for path in paths if path.suffix.lower() in _SUFFIXES)
-    yield from (InputError(f"Cannot read {error.filename}: {error.strerror}.") for error in unreadable)
+        yield from (path for path in paths if path.suffix.lower() in _SOUGHT)
 
 
 def read_photo(path: Path) -> Image.Image:
