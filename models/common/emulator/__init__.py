@@ -1,0 +1,1 @@
+"""The torch backend: a graph in the number formats of its plan."""

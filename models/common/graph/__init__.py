@@ -1,0 +1,1 @@
+"""A network as a list of small ops, traced from its torch module."""

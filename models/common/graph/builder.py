@@ -1,0 +1,91 @@
+"""Collects ops while a module is traced: names them, and gives every tensor a 4-D shape."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .ops import Constant, Input, Map, Op, Resample, Select, Shape, Step
+
+
+class Unsupported(Exception):
+    """One layer that ttport cannot run, and why."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor that the device computes or is given, with the shape it has in torch."""
+
+    op: Op
+    shape: tuple[int, ...]
+
+
+def as_4d(shape: Sequence[int]) -> Shape:
+    """Matrices are [images, channels]; other ranks gain leading ones, as in broadcasting."""
+    if len(shape) > 4:
+        raise Unsupported("tensors of more than four dimensions")
+    return Shape(*shape, 1, 1) if len(shape) == 2 else Shape(*(1,) * (4 - len(shape)), *shape)  # type: ignore[call-arg]
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+        self._uses: Counter[str] = Counter()
+        self.layer = ""
+        self.shape: tuple[int, ...] = ()
+
+    def start(self, layer: str, shape: Sequence[int]) -> None:
+        """Begin a layer whose result has this torch shape. Its main op takes the name; others get a suffix."""
+        self.layer, self.shape = self._unique(layer), tuple(shape)
+
+    def _unique(self, name: str) -> str:
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name}@{self._uses[name]}"
+
+    def add(
+        self, kind: type[Op], inputs: Sequence[Op], part: str = "", shape: Shape | None = None, **fields: Any
+    ) -> Op:
+        name, covers = (self._unique(f"{self.layer}.{part}"), (self.layer,)) if part else (self.layer, ())
+        shape = as_4d(self.shape) if shape is None else shape
+        self.ops.append(kind(name=name, covers=covers, shape=shape, inputs=tuple(op.name for op in inputs), **fields))
+        return self.ops[-1]
+
+    def constant(self, value: Tensor) -> Op:
+        return self.add(Constant, (), "constant", Shape(*value.shape), value=value.detach().float().clone())
+
+    def viewed(self, x: Value | Tensor, shape: Shape) -> Op:
+        """`x` reshaped. That is free for inputs and constants, which the host lays out."""
+        if isinstance(x, Tensor):
+            return self.constant(x.reshape(shape))
+        if x.op.shape == shape:
+            return x.op
+        if not isinstance(x.op, Input):
+            raise Unsupported(f"a reshape from {list(x.op.shape)} to {list(shape)}")
+        self.ops.append(replace(x.op, name=self._unique(x.op.name), shape=shape))
+        return self.ops[-1]
+
+    def operand(self, x: Value | Tensor) -> Op:
+        """`x`, lined up with this layer's result for broadcasting."""
+        return self.viewed(x, as_4d((1,) * (len(self.shape) - len(x.shape)) + tuple(x.shape)))
+
+    def image(self, x: Value | Tensor) -> Op:
+        return self.viewed(x, as_4d(x.shape))
+
+    def per_channel(self, values: Tensor) -> Op:
+        return self.constant(values.reshape(1, -1, 1, 1))
+
+    def map(self, inputs: Sequence[Op], *steps: Step, part: str = "") -> Op:
+        shape = Shape(*torch.broadcast_shapes(*(op.shape for op in inputs)))
+        return self.add(Map, inputs, part, shape, steps=steps)
+
+    def select(self, x: Op, channels: Sequence[int], part: str = "") -> Op:
+        return self.add(Select, [x], part, x.shape._replace(c=len(channels)), channels=tuple(channels))
+
+    def resample(self, x: Op, part: str = "", **picked: Sequence[int]) -> Op:
+        sizes = {"images": x.shape.n, "rows": x.shape.h, "columns": x.shape.w}
+        axes = {axis: tuple(picked.get(axis, range(size))) for axis, size in sizes.items()}
+        shape = Shape(len(axes["images"]), x.shape.c, len(axes["rows"]), len(axes["columns"]))
+        return self.add(Resample, [x], part, shape, **axes)

@@ -1,0 +1,107 @@
+"""The graph: ops in the order they run, and how the module's inputs and outputs map to them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from .ops import Constant, Input, Op
+
+Evaluate = Callable[..., Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    ops: tuple[Op, ...]
+    outputs: tuple[str, ...]
+    output_shapes: tuple[tuple[int, ...], ...]  # as the module returns them
+    output_structure: pytree.TreeSpec
+
+    @cached_property
+    def _by_name(self) -> dict[str, Op]:
+        return {op.name: op for op in self.ops}
+
+    def __getitem__(self, name: str) -> Op:
+        return self._by_name[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
+    @cached_property
+    def layers(self) -> tuple[Op, ...]:
+        """The ops that the device computes."""
+        return tuple(op for op in self.ops if not isinstance(op, Input | Constant))
+
+    @cached_property
+    def users(self) -> Mapping[str, list[Op]]:
+        users = defaultdict(list)
+        for op in self.ops:
+            for name in dict.fromkeys(op.inputs):
+                users[name].append(op)
+        return users
+
+    def used_once(self, name: str) -> bool:
+        return name not in self.outputs and sum(user.inputs.count(name) for user in self.users[name]) == 1
+
+    def last_use(self, name: str, op: Op) -> bool:
+        """Whether `op` is the last to need the tensor `name`."""
+        return self.users[name][-1] is op
+
+    def replacing(self, old: Op, new: Iterable[Op]) -> "Graph":
+        """The graph with `new` in the place of `old`, less any op left unused. The last of `new` takes its users."""
+        new = tuple(new)
+        result = new[-1].name
+        names = {op.name for op in new}
+        ops: list[Op] = []
+        for op in self.ops:
+            if op is old:
+                ops += new
+            elif old.name in op.inputs and result != old.name:
+                ops.append(replace(op, inputs=tuple(result if name == old.name else name for name in op.inputs)))
+            elif op.name not in names:
+                ops.append(op)
+        outputs = tuple(result if name == old.name else name for name in self.outputs)
+        return replace(self, ops=tuple(ops), outputs=outputs).pruned()
+
+    def pruned(self) -> "Graph":
+        needed = set(self.outputs)
+        for op in reversed(self.ops):
+            if op.name in needed:
+                needed.update(op.inputs)
+        return replace(self, ops=tuple(op for op in self.ops if op.name in needed))
+
+    def feed(self, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        """The module's inputs as the graph's."""
+        sources = (op for op in self.ops if isinstance(op, Input))
+        return {op.name: inputs[op.position].detach().float().reshape(op.shape) for op in sources}
+
+    def walk(
+        self, feed: Mapping[str, Tensor], evaluate: Evaluate = lambda op, *inputs: op.run(*inputs)
+    ) -> Iterator[tuple[Op, Tensor]]:
+        """Every op with its result, by `evaluate(op, *inputs)`. Holds only the tensors that are still needed."""
+        live: dict[str, Tensor] = {}
+        for op in self.ops:
+            with torch.no_grad():
+                result = feed[op.name] if isinstance(op, Input) else evaluate(op, *(live[name] for name in op.inputs))
+            for name in set(op.inputs):
+                if self.last_use(name, op):
+                    del live[name]
+            live[op.name] = result
+            yield op, result
+
+    def collect(self, results: Iterable[tuple[Op, Tensor]]) -> dict[str, Tensor]:
+        return {op.name: result for op, result in results if op.name in self.outputs}
+
+    def returned(self, outputs: Mapping[str, Tensor]) -> Any:
+        """The graph's outputs as the module's."""
+        shapes = zip(self.outputs, self.output_shapes, strict=True)
+        return pytree.tree_unflatten([outputs[name].reshape(shape) for name, shape in shapes], self.output_structure)
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        """Run in float32."""
+        return self.returned(self.collect(self.walk(self.feed(inputs))))

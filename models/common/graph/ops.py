@@ -1,0 +1,247 @@
+"""The ops, each with its float32 meaning. Every tensor is NCHW and bears the name of the op that makes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Pair = tuple[int, int]
+Padding = tuple[int, int, int, int]  # top, bottom, left, right
+
+# The NoC moves 16 bytes at least, so channels change place in groups of eight.
+CHANNEL_GROUP = 8
+
+
+class Shape(NamedTuple):
+    n: int
+    c: int
+    h: int
+    w: int
+
+    @property
+    def pixels(self) -> int:
+        return self.n * self.h * self.w
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Op:
+    kind: ClassVar[str]
+    name: str
+    shape: Shape
+    inputs: tuple[str, ...] = ()
+    covers: tuple[str, ...] = ()  # other layers of the reference that a rewrite merged into this op
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return (self.name, *self.covers)
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Input(Op):
+    kind = "input"
+    position: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Constant(Op):
+    kind = "constant"
+    value: Tensor
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        return self.value
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Window(Op):
+    """An op that slides a window over the image."""
+
+    kernel: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    padding: Padding = (0, 0, 0, 0)
+    dilation: Pair = (1, 1)
+
+    def span(self, axis: int) -> int:
+        return (self.kernel[axis] - 1) * self.dilation[axis] + 1
+
+    def padded(self, x: Tensor, value: float = 0.0) -> Tensor:
+        top, bottom, left, right = self.padding
+        return F.pad(x, (left, right, top, bottom), value=value)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Window):
+    kind = "conv"
+    weight: Tensor  # [out, in / groups, kernel height, kernel width]
+    bias: Tensor | None = None
+    groups: int = 1
+    relu: bool = False
+    copies: bool = False  # only picks channels, so it must not round them
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether ttnn runs this conv as a plain matmul."""
+        return self.kernel == self.stride == (1, 1) and not any(self.padding)
+
+    def dense_weight(self) -> Tensor:
+        """The weight of the same conv without groups."""
+        if self.groups == 1:
+            return self.weight
+        blocks = self.weight.unflatten(0, (self.groups, -1))
+        dense = torch.einsum("goihw,gk->gokihw", blocks, torch.eye(self.groups))
+        return dense.flatten(2, 3).flatten(0, 1)
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        top, bottom, left, right = self.padding
+        even = (top, left) == (bottom, right)
+        x, padding = (inputs[0], (top, left)) if even else (self.padded(inputs[0]), (0, 0))
+        y = F.conv2d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+        return y.relu_() if self.relu else y
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConvTranspose(Op):
+    """Its padding crops the output, or extends it where negative."""
+
+    kind = "conv_transpose"
+    weight: Tensor  # [in, out, kernel height, kernel width]
+    bias: Tensor | None
+    stride: Pair
+    padding: Padding
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        top, bottom, left, right = self.padding
+        y = F.pad(F.conv_transpose2d(inputs[0], self.weight, None, self.stride), (-left, -right, -top, -bottom))
+        return y if self.bias is None else y + self.bias.view(1, -1, 1, 1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaxPool(Window):
+    kind = "max_pool"
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        x = self.padded(inputs[0], -torch.inf) if any(self.padding) else inputs[0]
+        return F.max_pool2d(x, self.kernel, self.stride, 0, self.dilation)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AvgPool(Window):
+    """Padding counts as zeros."""
+
+    kind = "avg_pool"
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        return F.avg_pool2d(self.padded(inputs[0]), self.kernel, self.stride)
+
+
+class Step(NamedTuple):
+    """One function of a `Map`. A binary one takes the map's next input, unless it has a number as its parameter."""
+
+    function: str
+    parameters: tuple[float, ...] = ()
+
+    @property
+    def takes_input(self) -> bool:
+        return self.function in BINARY and not self.parameters
+
+
+BINARY: dict[str, Callable[..., Tensor]] = {"add": torch.add, "sub": torch.sub, "mul": torch.mul}
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    **BINARY,
+    "clamp": torch.clamp,
+    "elu": F.elu,
+    "exp": torch.exp,
+    "gelu": F.gelu,
+    "hardsigmoid": F.hardsigmoid,
+    "hardswish": F.hardswish,
+    "leaky_relu": F.leaky_relu,
+    "mish": F.mish,
+    "relu": F.relu,
+    "sigmoid": torch.sigmoid,
+    "silu": F.silu,
+    "tanh": torch.tanh,
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Map(Op):
+    """A chain of element-wise functions, applied to the first input."""
+
+    steps: tuple[Step, ...]
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return "+".join(step.function for step in self.steps)
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        x, *operands = inputs
+        for step in self.steps:
+            x = FUNCTIONS[step.function](x, *([operands.pop(0)] if step.takes_input else step.parameters))
+        return x
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Move(Op):
+    """An op that only changes where values lie. `run` works on any dtype: lowering runs it on addresses."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Concat(Move):
+    kind = "concat"
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        return torch.cat(inputs, dim=1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Select(Move):
+    """Picks channels. Channel -1 is zeros."""
+
+    kind = "select"
+    channels: tuple[int, ...]
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        x = F.pad(inputs[0], (0, 0, 0, 0, 0, 1)) if -1 in self.channels else inputs[0]
+        return x[:, list(self.channels)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Resample(Move):
+    """Picks images, rows and columns: nearest upsampling, crops and broadcasts."""
+
+    kind = "resample"
+    images: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        return inputs[0][list(self.images)][:, :, list(self.rows)][..., list(self.columns)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shuffle(Move):
+    """Spreads channels, ordered (row phase, column phase, channel), over pixels, and crops from `origin`."""
+
+    kind = "shuffle"
+    factor: Pair
+    origin: Pair = (0, 0)
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        x = inputs[0].unflatten(1, (*self.factor, -1)).permute(0, 4, 1, 5, 2, 3).flatten(3, 4).flatten(1, 2)
+        top, left = self.origin
+        return x[:, top : top + self.shape.h, left : left + self.shape.w].permute(0, 3, 1, 2)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Flatten(Move):
+    """Makes each image one pixel, with channels ordered (row, column, channel)."""
+
+    kind = "flatten"
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        return inputs[0].permute(0, 2, 3, 1).reshape(self.shape.n, -1, 1, 1)

@@ -1,0 +1,51 @@
+"""Number formats: the defaults, and the format that every tensor ends up in."""
+
+from collections.abc import Mapping
+
+from ..errors import InputError
+from ..graph.graph import Graph
+from ..graph.ops import Constant, Conv, Input, Map, Move, Op
+from ..targets import Target
+from .rows import Dtype, Row, keys_of
+
+_DEFAULTS = {
+    "accurate": Row(
+        dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="HiFi2", accumulate="packer", approximate=False
+    ),
+    "fast": Row(dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="LoFi", accumulate="packer", approximate=True),
+}
+_EXACT = Row(fidelity="HiFi4")
+
+
+def with_formats(op: Op, row: Row, preset: str, target: Target) -> Row:
+    """`row` with every format key filled in."""
+    if not target.accumulates:
+        for key, valid in (("accumulate", ("none",)), ("dtype", ("bfloat16", "bfloat8_b"))):
+            if getattr(row, key) not in (None, *valid):
+                wanted = f"{key} = {getattr(row, key)}"
+                raise InputError(f"{op.name}: the {target.name} has no {wanted}. Valid values: {', '.join(valid)}.")
+    if row.dtype == "float32" and not isinstance(op, Conv | Map):
+        raise InputError(f"{op.name}: pools have no dtype = float32. Valid values: bfloat16, bfloat8_b.")
+    default = _DEFAULTS[preset] | (_EXACT if isinstance(op, Conv) and op.copies else Row())
+    if not target.accumulates:
+        default |= Row(accumulate="none")
+    elif row.dtype == "float32":
+        default |= Row(accumulate="fp32")
+    return Row(**{key: value for key, value in default.given().items() if key in keys_of(op)}) | row
+
+
+def tensor_dtypes(graph: Graph, rows: Mapping[str, Row]) -> dict[str, Dtype]:
+    """Inputs and constants are float32 only for float32 element-wise ops; a move's result is float32 only if all
+    that it moves is, and bfloat16 holds any bfloat8_b value exactly."""
+    dtypes: dict[str, Dtype] = {}
+    for op in graph.ops:
+        if isinstance(op, Input | Constant):
+            users = graph.users[op.name]
+            wide = bool(users) and all(isinstance(user, Map) and rows[user.name].dtype == "float32" for user in users)
+        elif isinstance(op, Move):
+            wide = all(dtypes[name] == "float32" for name in op.inputs)
+        else:
+            dtypes[op.name] = rows[op.name].dtype or "bfloat16"
+            continue
+        dtypes[op.name] = "float32" if wide else "bfloat16"
+    return dtypes

@@ -1,0 +1,59 @@
+"""One layer's choices. A key that is `None` is left to the defaults or the planner."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from ..graph.ops import Conv, Map, Move, Op
+
+Shard = Literal["height", "width", "block", "interleaved"]
+Dtype = Literal["float32", "bfloat16", "bfloat8_b"]
+WeightsDtype = Literal["bfloat16", "bfloat8_b", "bfloat4_b"]
+Fidelity = Literal["LoFi", "HiFi2", "HiFi3", "HiFi4"]
+Accumulate = Literal["none", "packer", "fp32"]
+Layout = Literal["tile", "row_major"]
+Grid = Annotated[str, BeforeValidator(lambda grid: str(grid).lower()), Field(pattern=r"^[1-9]\d*(x[1-9]\d*)?$")]
+
+FORMAT_KEYS = ("dtype", "weights_dtype", "fidelity", "accumulate", "approximate")
+
+
+class Row(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    shard: Shard | None = None
+    grid: Grid | None = None  # a number of cores, or ROWSxCOLUMNS
+    layout: Layout | None = None  # of the output
+    act_block_h: Annotated[int, Field(gt=0)] | None = None
+    fold: Annotated[int, Field(gt=0)] | None = None  # neighbouring pixels that are computed as one
+    double_buffer: bool | None = None
+    slices: Annotated[int, Field(ge=0)] | None = None  # 0 stays in L1; more run from DRAM to DRAM in that many parts
+    spill: Annotated[int, Field(ge=0)] | None = None  # waiting tensors that go to DRAM before this layer
+
+    dtype: Dtype | None = None  # of the output
+    weights_dtype: WeightsDtype | None = None
+    fidelity: Fidelity | None = None
+    accumulate: Accumulate | None = None  # fp32 includes the packer's accumulation
+    approximate: bool | None = None  # the quick Mish
+
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if value is not None}
+
+    def formats(self) -> "Row":
+        return Row.model_construct(**{key: getattr(self, key) for key in FORMAT_KEYS})
+
+    def __or__(self, other: "Row") -> "Row":
+        return self.model_copy(update=other.given())
+
+
+def keys_of(op: Op) -> set[str]:
+    """The keys that mean something for this op. Moves keep the number format of what they move."""
+    keys = {"shard", "grid", "layout", "slices", "spill"}
+    if not isinstance(op, Move):
+        keys.add("dtype")
+    if isinstance(op, Conv):
+        keys |= {"weights_dtype", "fidelity", "accumulate", "fold"}
+        if not op.pointwise:
+            keys |= {"act_block_h", "double_buffer"}
+    if isinstance(op, Map) and any(step.function == "mish" for step in op.steps):
+        keys.add("approximate")
+    return keys

@@ -1,0 +1,40 @@
+"""The boards. No other code holds a core count or an L1 size."""
+
+from dataclasses import dataclass
+
+from .errors import InputError, nearest
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    columns: int
+    rows: int
+    l1_bytes: int  # per core, that tensors and circular buffers share: what the firmware leaves
+    ghz: float
+    dram_gb_per_s: float
+    arch: str  # what ttnn opens for it
+    accumulates: bool = True  # has float32 and packer accumulation
+    chips: int = 1
+    stand_in: bool = False  # ttnn cannot drive it, so `arch` is cut down to its grid and L1
+
+    @property
+    def cores(self) -> int:
+        return self.columns * self.rows
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("n150", 8, 8, 1_393_000, 1.0, 288, "wormhole_b0"),
+        Target("n300", 8, 7, 1_393_000, 1.0, 288, "wormhole_b0", chips=2),
+        Target("e150", 12, 9, 942_000, 1.2, 118, "blackhole", accumulates=False, stand_in=True),
+        Target("p150", 11, 10, 1_460_000, 1.35, 512, "blackhole"),
+    )
+}
+
+
+def find_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise InputError(f"Unknown target '{name}'.{nearest(name, TARGETS)} Targets: {', '.join(TARGETS)}.")
+    return TARGETS[name]
