@@ -13,7 +13,7 @@ from .reference import Yolo
 # Only plain disagreement counts: the `fast` preset on synthetic weights rightly reaches no more than PCC 0.90.
 MIN_SCORE_PCC = 0.8
 # A photo with nothing in it has scores that are all rounding noise, with any PCC. Its box sizes still tell.
-NEGLIGIBLE_SCORE_ERROR = 0.1
+NEGLIGIBLE_SCORE = 0.1
 MAX_MEDIAN_SIZE_ERROR = 0.3
 
 
@@ -23,10 +23,10 @@ def check_frame(network: Yolo, frame: Tensor, outputs: Sequence[Decoded], backen
         expected_boxes, expected_scores = flatten(network(frame[None]))
     boxes, scores = flatten([(centres[None], sizes[None], scores[None]) for centres, sizes, scores in outputs])
     score_pcc = pcc(expected_scores, scores)
-    score_error = float((scores - expected_scores).abs().max())
+    both_empty = bool(torch.maximum(scores, expected_scores).max() < NEGLIGIBLE_SCORE)
     size_error = float((boxes[..., 2:] / expected_boxes[..., 2:] - 1).abs().median())
     # Written so that NaN fails.
-    if (score_pcc >= MIN_SCORE_PCC or score_error <= NEGLIGIBLE_SCORE_ERROR) and size_error <= MAX_MEDIAN_SIZE_ERROR:
+    if (score_pcc >= MIN_SCORE_PCC or both_empty) and size_error <= MAX_MEDIAN_SIZE_ERROR:
         return score_pcc
     raise CheckFailed(
         f"The {backend} backend disagrees with the float32 reference on the first photo: score PCC {score_pcc:.3f}, "

@@ -97,7 +97,7 @@ def _classes(path: Path, model: str, start: int) -> int:
     usual = start + _bytes(model, 80)
     raise InputError(
         f"{path} is {'truncated' if length < usual else 'too long'}, or for another network: its {length:,} bytes fit "
-        f"{model} with no number of classes (80 classes take {usual:,})."
+        f"no {model}, which takes {usual:,} with 80 classes."
     )
 
 

@@ -1,6 +1,7 @@
 """Finding and reading photos as people hold them, and turning them into the network's input."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from torch.nn.functional import interpolate
 from ..common.errors import InputError
 
 MAX_MEGAPIXELS = 80
+
+# Whatever Pillow warns of is past that limit too, and gets a message that names the file.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}

@@ -39,7 +39,7 @@ def describe(weights: str | None) -> str:
 
 
 def _locate(model: str, weights: str | None) -> Path:
-    if weights is None or weights == "official":
+    if weights is None or weights in ("official", model):
         return published(model)
     return synthetic_weights(model) if weights == SYNTHETIC else Path(weights).expanduser()
 
