@@ -1,35 +1,65 @@
 """Runs a graph in torch, with the number formats of a plan."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..executor import Feed
-from ..graph.graph import Graph
-from ..graph.ops import Op
+from ..graph.graph import Evaluate, Graph
+from ..graph.ops import FUNCTIONS, Conv, Input, Map, MaxPool, Move, Op
 from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
 from ..targets import Target
+from .conv import EmulatedConv
+from .numbers import converted, packed
+
+try:
+    from ..lowering.mish import quick_mish
+except ImportError:
+    from torch.nn.functional import mish as quick_mish
+
+
+def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
+    """The function of an op's inputs that the device computes. `dtypes` has every tensor's format."""
+    formats = {dtypes[name] for name in (op.name, *op.inputs)}
+    if isinstance(op, Conv):
+        return EmulatedConv(op, row)
+    if isinstance(op, Map):
+        return partial(_map, op, row, "float32" if "float32" in formats else "bfloat16")
+    if isinstance(op, Move | MaxPool) and len(formats) == 1:
+        return op.run
+    return lambda *inputs: packed(op.run(*inputs), dtypes[op.name])
+
+
+def _map(op: Map, row: Row, register: str, x: Tensor, *others: Tensor) -> Tensor:
+    operands = iter(others)
+    for number, step in enumerate(op.steps):
+        function = quick_mish if step.function == "mish" and row.approximate else FUNCTIONS[step.function]
+        x = converted(x, register, 1) if number else x
+        x = function(x, *([next(operands)] if step.takes_input else step.parameters))
+    return packed(x, row.dtype or register)
 
 
 class Emulator:
     def __init__(self, graph: Graph, rows: Mapping[str, Row], target: Target) -> None:
-        self.graph, self.rows, self.target = graph, rows, target
-        self.dtypes = tensor_dtypes(graph, rows)
+        """`rows` have every format key, and so already reflect what the target lacks."""
+        self.graph, self.target = graph, target
+        self._dtypes = tensor_dtypes(graph, rows)
+        ops = (op for op in graph.ops if not isinstance(op, Input))
+        with torch.no_grad():
+            self._kernels = {op.name: emulated(op, rows.get(op.name, Row()), self._dtypes) for op in ops}
 
-    def _stored(self, name: str, x: Tensor) -> Tensor:
-        return x if self.dtypes[name] == "float32" else x.bfloat16().float()
-
-    @torch.no_grad()
     def evaluate(self, op: Op, *inputs: Tensor) -> Tensor:
-        return self._stored(op.name, op.run(*inputs))
+        return self._kernels[op.name](*inputs)
 
     def tap(self, feed: Feed) -> Iterator[tuple[Op, Tensor]]:
-        return self.graph.walk({name: self._stored(name, x) for name, x in feed.items()}, self.evaluate)
+        return self.graph.walk({name: converted(x, self._dtypes[name], 1) for name, x in feed.items()}, self.evaluate)
 
     def stream(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
-        return (self.graph.collect(self.tap(feed)) for feed in feeds)
+        for feed in feeds:
+            yield {name: x.contiguous() for name, x in self.graph.collect(self.tap(feed)).items()}
 
     def close(self) -> None:
-        pass
+        """There is nothing to release."""

@@ -1,14 +1,68 @@
 """The weights that a conv is given, on the device and on the emulator alike."""
 
+import math
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..plans.rows import Row
+from .accumulation import TRUNCATION_LOSS, WEIGHT_BITS, Accumulation
+from .numbers import BFLOAT16_BITS, BLOCK, BLOCK_BITS, binade
+
+# What rounding assumes of any conv's input: the correlation of neighbouring pixels, and its squared mean over its variance.
+_CORRELATION = 0.8
+_MEAN_POWER = 1.0
+# Input channels are rounded in this many turns.
+_TURNS = 16
 
 
 def rounded_weight(weight: Tensor, row: Row) -> Tensor:
-    """A dense [out, in, height, width] weight, rounded to values that the row's format and fidelity use in full."""
-    if row.fidelity != "LoFi":
+    """A dense [out, in, height, width] weight, as values that the row's format and fidelity use in full.
+
+    It undoes the mean effects of the device's arithmetic, which depend on the row's sharding too, and rounds so
+    that errors cancel in the conv's result. Zeros stay zeros, and a weight that only picks channels stays as it is.
+    """
+    if weight.flatten()[:4096].frac().eq(0).all() and weight.square().equal(weight):
         return weight
-    mantissa, exponent = torch.frexp(weight)
-    return torch.ldexp((mantissa * 32).round() / 32, exponent)
+    sums = Accumulation(weight, row)
+    gain = sums.gain() * (1 - TRUNCATION_LOSS * (sums.truncates and row.dtype != "bfloat8_b"))
+    outputs, inputs, height, width = weight.shape
+    turns = min(inputs, math.ceil(_TURNS / (height * width)))
+    wanted = F.pad((weight / gain).flatten(2), (0, 0, 0, 0, 0, -outputs % BLOCK)).permute(2, 0, 1)
+    feedback = _feedback(height, width)
+    result = torch.empty(wanted.shape)
+    excess, left = torch.zeros(wanted.shape[1], 1), inputs
+    for part, rounded in zip(wanted.tensor_split(turns, 2), result.tensor_split(turns, 2), strict=True):
+        taps, used = part.contiguous(), part.ne(0).contiguous()
+        taps = taps - excess / (height * width * left + 1 / _MEAN_POWER)
+        errors = torch.empty_like(taps)
+        for tap, carried in enumerate(feedback):
+            target = taps[tap] + (carried[:tap] @ errors[:tap].flatten(1)).view_as(taps[tap]) if tap else taps[0]
+            rounded[tap] = _nearest(target * used[tap], row)
+            torch.sub(target, rounded[tap], out=errors[tap])
+        excess += (rounded - part).sum(2).sum(0)[:, None]
+        left -= part.shape[2]
+    return result[:, :outputs].permute(1, 2, 0).reshape(weight.shape).contiguous()
+
+
+def _feedback(height: int, width: int) -> Tensor:
+    """[tap, earlier tap]: the share of an earlier tap's error that a tap best makes up for, as in GPTQ."""
+    places = torch.cartesian_prod(torch.arange(height), torch.arange(width)).double()
+    covariance = _CORRELATION ** torch.cdist(places, places)
+    factor = torch.linalg.cholesky(covariance.inverse())
+    return (-factor / factor.diagonal()).float()
+
+
+def _nearest(weight: Tensor, row: Row) -> Tensor:
+    """One rounding of [out, in] onto the values that both the format and the multiplier hold."""
+    blocks = weight.view(-1, BLOCK, weight.shape[1])
+    powers = binade(blocks)
+    step = powers * 2.0 ** (1 - (WEIGHT_BITS if row.fidelity == "LoFi" else BFLOAT16_BITS))
+    if row.weights_dtype not in BLOCK_BITS:
+        return (blocks / step.clamp_(min=2.0**-100)).round_().mul_(step).view_as(weight)
+    top = powers.amax(1, keepdim=True).clamp_(min=2.0**-100)
+    step = step.clamp_(min=top * 2.0 ** (1 - BLOCK_BITS[row.weights_dtype]))
+    # A value that rounded up to the next power of two would coarsen its whole block.
+    most = 2 * top - step
+    return (blocks / step).round_().mul_(step).clamp_(-most, most).view_as(weight)

@@ -1,0 +1,86 @@
+"""One conv in the device's arithmetic."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..graph.ops import Conv
+from ..plans.rows import Row
+from .accumulation import ACTIVATION_BITS, WEIGHT_BITS, Accumulation
+from .numbers import BLOCK, converted, packed, truncated
+from .weights import rounded_weight
+
+# Partial sums are followed for this many pixels of each image, and this many blocks of output channels.
+_SAMPLE_PIXELS = 32
+_SAMPLE_BLOCKS = 2
+_GOLDEN_RATIO = 0.618034
+
+
+class EmulatedConv:
+    """Formats and truncation are exact. The rounding of partial sums is a gain on the weights plus noise, whose
+    size is measured on a sample of the sums. The noise is itself a rounding, so equal windows give equal results."""
+
+    def __init__(self, op: Conv, row: Row) -> None:
+        assert row.dtype and row.weights_dtype
+        self.op, self.dtype = op, row.dtype
+        weight = converted(rounded_weight(op.dense_weight(), row), row.weights_dtype, 0)
+        if row.fidelity == "LoFi":
+            weight = truncated(weight, WEIGHT_BITS)
+        self.sums = Accumulation(weight, row)
+        self.bias = None if op.bias is None else converted(op.bias, row.weights_dtype, 0).view(-1, 1, 1)
+        self.norms = torch.linalg.vector_norm(weight, dim=(1, 2, 3)).clamp_(min=1e-15)
+        blocks = torch.arange(op.shape.c).split(BLOCK)
+        self.sampled = torch.cat(blocks[:: max(1, len(blocks) // _SAMPLE_BLOCKS)][:_SAMPLE_BLOCKS])
+        self.sampled_weight = self.sums.in_order(weight[self.sampled])
+        if not op.copies:
+            weight = weight * self.sums.gain()
+        if op.groups > 1:
+            weight = weight.unflatten(0, (op.groups, -1)).unflatten(2, (op.groups, -1))
+            weight = weight.diagonal(dim1=0, dim2=2).movedim(-1, 0).flatten(0, 1)
+        self.product = replace(op, weight=weight.contiguous(memory_format=torch.channels_last), bias=None, relu=False)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        if self.dtype == "bfloat8_b" and not self.op.pointwise:
+            x = packed(x, self.dtype)  # ttnn gathers the windows in the output's format.
+        if self.sums.truncates:
+            x = truncated(x, ACTIVATION_BITS)
+        y = self.product.run(x)
+        if not self.op.copies:
+            for image, result in zip(x, y, strict=True):
+                self._add_noise(image, result)
+        if self.bias is not None:
+            y += self.bias
+        return packed(y.relu_() if self.op.relu else y, self.dtype)
+
+    def _add_noise(self, x: Tensor, y: Tensor) -> None:
+        """Round `y` in place, to a spacing in proportion to the norms of each channel's weights and pixel's window."""
+        op = self.op
+        energy = op.padded(torch.linalg.vector_norm(x, dim=0, keepdim=True).square_())
+        energy = F.conv2d(energy, torch.ones(1, 1, *op.kernel), None, op.stride, 0, op.dilation)[0]
+        turns = torch.arange(_SAMPLE_PIXELS) + 0.5
+        rows, columns = (turns * op.shape.h / _SAMPLE_PIXELS).long(), (turns * _GOLDEN_RATIO % 1 * op.shape.w).long()
+        variance = self.sums.variance(self.sums.in_order(self._windows(x, rows, columns)), self.sampled_weight)
+        scale = energy[rows, columns, None] * self.norms[self.sampled].square()
+        counts = torch.ones_like(scale)
+        if op.relu:
+            results = y[:, rows, columns] if self.bias is None else y[:, rows, columns] + self.bias[..., 0]
+            counts = (results[self.sampled].T > 0) + 0.01
+        spacing = energy.mul_(12 * (variance * counts).nansum() / (scale * counts).nansum()).sqrt_()
+        spacing.nan_to_num_(0, 0).clamp_(min=1e-15)
+        norms = self.norms.view(-1, 1, 1)
+        y.div_(spacing).div_(norms).round_().mul_(norms).mul_(spacing)
+
+    def _windows(self, x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        """The inputs of some output pixels, [pixel, channel, kernel height, kernel width]."""
+        op = self.op
+        ys, xs = (
+            pixels[:, None] * op.stride[axis] - op.padding[2 * axis] + torch.arange(op.kernel[axis]) * op.dilation[axis]
+            for axis, pixels in enumerate((rows, columns))
+        )
+        ys, xs = ys[:, :, None], xs[:, None]
+        near_ys, near_xs = ys.clamp(0, x.shape[1] - 1), xs.clamp(0, x.shape[2] - 1)
+        inside = (near_ys == ys) & (near_xs == xs)
+        return (x.permute(1, 2, 0)[near_ys, near_xs] * inside[..., None]).permute(0, 3, 1, 2)
