@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..graph.ops import CHANNEL_GROUP
 from ..plans.rows import Row
-from .numbers import BFLOAT16_BITS, BLOCK_BITS, binade, block_step
+from .numbers import BFLOAT16_BITS, TINY, binade, converted, packed, truncated
 
 STEP = 16
 # The bits of a weight and of an activation that a multiplier takes in its first phase.
@@ -23,8 +23,11 @@ _TILE = 32
 _USUAL_COLUMNS = 8
 _LAST_PLACE = 2.0 ** (1 - BFLOAT16_BITS)  # of a bfloat16 in [1, 2)
 _MEAN_LAST_PLACE = _LAST_PLACE / math.log(4)  # relative to the value, over a binade
-_STEP_DRIFT = 1 / 16  # in last places
-_PACK_DRIFT = 1.3  # the same for a conversion to bfloat8_b
+# In last places, as fitted to both models' layers. Early steps have more spare bits, so a sixteenth is too much.
+_STEP_DRIFT = 0.9 / 16
+_PACK_DRIFT = 1.3  # of a conversion to bfloat8_b
+# Later phases add smaller terms, which drift too until the sum, after about this many steps, has outgrown them.
+_FINE_STEPS = 64
 
 # Half of all activations lose their last bit.
 TRUNCATION_LOSS = _MEAN_LAST_PLACE / 2
@@ -42,7 +45,6 @@ class Accumulation:
         # Otherwise each block starts from the sum of those before it.
         self._restarts = row.accumulate == "packer" and self.blocks > 1
         self._coarse_partials = row.dtype == "bfloat8_b" and not self._restarts and not self._wide
-        self._phases = 1 if row.fidelity == "LoFi" or row.weights_dtype == "bfloat4_b" else 2
 
     @property
     def truncates(self) -> bool:
@@ -67,27 +69,35 @@ class Accumulation:
             return torch.ones(self.window)
         blocks_left = torch.arange(self.blocks, 0, -1)[:, None]
         steps_left = torch.arange(self.steps, 0, -1) + (0 if self._restarts else self.steps) * (blocks_left - 1)
-        drift = steps_left * self._density * self._phases * _STEP_DRIFT
+        drift = steps_left * self._density * _STEP_DRIFT
+        if self.row.fidelity != "LoFi" and self.row.weights_dtype != "bfloat4_b":
+            drift = drift * (1 + 0.5 / (1 + steps_left.max() * self._density / _FINE_STEPS))
         drift = drift + self._coarse_partials * _PACK_DRIFT * blocks_left
         places = self.in_order(torch.arange(1, self.window.numel() + 1).view(1, *self.window)).flatten()
         gain = torch.empty(self.window.numel() + 1)
         gain[places] = torch.exp(drift * _MEAN_LAST_PLACE).repeat_interleave(STEP)
         return gain[1:].view(self.window)
 
-    def variance(self, patches: Tensor, weight: Tensor) -> Tensor:
-        """The squared error to expect beside the gain, [patch, output channel]. Both arguments are `in_order`."""
-        terms = patches.permute(1, 2, 0, 3) @ weight.permute(1, 2, 3, 0)
+    def followed(self, patches: Tensor, weight: Tensor) -> Tensor:
+        """The device's sums, [patch, output channel], from arguments that are `in_order`.
+
+        Each step's rounding is worked out from the exact sum at that point, so that all steps can run at once.
+        """
+        patches, weight = patches.permute(1, 2, 0, 3).contiguous(), weight.permute(1, 2, 3, 0).contiguous()
+        x, w = truncated(patches, ACTIVATION_BITS), truncated(weight, WEIGHT_BITS)
+        terms = [x @ w]
+        if self.row.fidelity != "LoFi":
+            terms.append(x @ (weight - w))
+        if self.row.fidelity in ("HiFi3", "HiFi4"):
+            terms.append((patches - x) @ (weight if self.row.fidelity == "HiFi4" else w))
+        exact = sum(terms[1:], terms[0])
         if self._wide:
-            return terms.square().sum((0, 1)) * 2.0**-22
-        totals = terms.sum(1).cumsum(0)
-        sums = terms.cumsum(1) if self._restarts else terms.flatten(0, 1).cumsum(0).view_as(terms)
-        moved = terms.ne(0)
-        places = binade(sums).mul_(_LAST_PLACE).mul_(moved)
-        uneven_drift = (places.copysign(sums) - sums * moved * _MEAN_LAST_PLACE).sum((0, 1))
-        variance = places.square().sum((0, 1)) * (self._phases / 12)
-        variance += (uneven_drift * self._phases * _STEP_DRIFT).square()
-        if self._restarts:
-            variance += (binade(totals[1:]) * _LAST_PLACE).square().sum(0) / 12
+            return exact.sum((0, 1))
+        sums = exact.cumsum(1) if self._restarts else exact.flatten(0, 1).cumsum(0).view_as(exact)
+        place = binade(sums).mul_(_LAST_PLACE).clamp_(min=TINY).copysign_(sums)
+        moves = [(term / place).mul_(8).round_().add_(4).mul_(1 / 8).floor_() for term in terms]
+        totals = sum(moves[1:], moves[0]).mul_(place).sum(1).cumsum(0)
+        stored = converted(totals, "bfloat16", -1)
         if self._coarse_partials:
-            variance += block_step(totals, BLOCK_BITS["bfloat8_b"], -1).square().sum(0) / 12
-        return variance
+            stored = packed(totals.flatten(0, 1), "bfloat8_b").view_as(totals)
+        return totals[-1] + (stored - totals).sum(0) * (self._restarts or self._coarse_partials)

@@ -16,6 +16,9 @@ from .weights import rounded_weight
 _SAMPLE_PIXELS = 32
 _SAMPLE_BLOCKS = 2
 _GOLDEN_RATIO = 0.618034
+# How much a sum that ReLU hides counts in the sample.
+_UNSEEN_SHARE = 0.01
+_FINEST = 1e-15
 
 
 class EmulatedConv:
@@ -30,7 +33,7 @@ class EmulatedConv:
             weight = truncated(weight, WEIGHT_BITS)
         self.sums = Accumulation(weight, row)
         self.bias = None if op.bias is None else converted(op.bias, row.weights_dtype, 0).view(-1, 1, 1)
-        self.norms = torch.linalg.vector_norm(weight, dim=(1, 2, 3)).clamp_(min=1e-15)
+        self.norms = torch.linalg.vector_norm(weight, dim=(1, 2, 3)).clamp_(min=_FINEST)
         blocks = torch.arange(op.shape.c).split(BLOCK)
         self.sampled = torch.cat(blocks[:: max(1, len(blocks) // _SAMPLE_BLOCKS)][:_SAMPLE_BLOCKS])
         self.sampled_weight = self.sums.in_order(weight[self.sampled])
@@ -45,33 +48,35 @@ class EmulatedConv:
         x = x.contiguous(memory_format=torch.channels_last)
         if self.dtype == "bfloat8_b" and not self.op.pointwise:
             x = packed(x, self.dtype)  # ttnn gathers the windows in the output's format.
-        if self.sums.truncates:
-            x = truncated(x, ACTIVATION_BITS)
-        y = self.product.run(x)
+        y = self.product.run(truncated(x, ACTIVATION_BITS) if self.sums.truncates else x)
         if not self.op.copies:
             for image, result in zip(x, y, strict=True):
-                self._add_noise(image, result)
+                self._add_error(image, result)
         if self.bias is not None:
             y += self.bias
         return packed(y.relu_() if self.op.relu else y, self.dtype)
 
-    def _add_noise(self, x: Tensor, y: Tensor) -> None:
-        """Round `y` in place, to a spacing in proportion to the norms of each channel's weights and pixel's window."""
+    def _add_error(self, x: Tensor, y: Tensor) -> None:
+        """Give one image's `y`, in place, the gain and the noise by which the sampled sums differ from it."""
         op = self.op
-        energy = op.padded(torch.linalg.vector_norm(x, dim=0, keepdim=True).square_())
-        energy = F.conv2d(energy, torch.ones(1, 1, *op.kernel), None, op.stride, 0, op.dilation)[0]
         turns = torch.arange(_SAMPLE_PIXELS) + 0.5
         rows, columns = (turns * op.shape.h / _SAMPLE_PIXELS).long(), (turns * _GOLDEN_RATIO % 1 * op.shape.w).long()
-        variance = self.sums.variance(self.sums.in_order(self._windows(x, rows, columns)), self.sampled_weight)
-        scale = energy[rows, columns, None] * self.norms[self.sampled].square()
-        counts = torch.ones_like(scale)
+        sample = y[:, rows, columns][self.sampled].T
+        error = self.sums.followed(self.sums.in_order(self._windows(x, rows, columns)), self.sampled_weight) - sample
+        counts = torch.ones_like(sample)
         if op.relu:
-            results = y[:, rows, columns] if self.bias is None else y[:, rows, columns] + self.bias[..., 0]
-            counts = (results[self.sampled].T > 0) + 0.01
-        spacing = energy.mul_(12 * (variance * counts).nansum() / (scale * counts).nansum()).sqrt_()
-        spacing.nan_to_num_(0, 0).clamp_(min=1e-15)
+            counts = (sample > (0 if self.bias is None else -self.bias[self.sampled].flatten())) + _UNSEEN_SHARE
+
+        def ratio(above: Tensor, below: Tensor) -> Tensor:
+            return ((above * counts).nansum() / (below * counts).nansum()).nan_to_num_(0, 0, 0)
+
+        gain = ratio(error * sample, sample.square())
+        energy = op.padded(torch.linalg.vector_norm(x, dim=0, keepdim=True).square_())
+        energy = F.conv2d(energy, torch.ones(1, 1, *op.kernel), None, op.stride, 0, op.dilation)[0]
+        noise = ratio((error - gain * sample).square(), energy[rows, columns, None] * self.norms[self.sampled].square())
+        spacing = energy.mul_(12 * noise).sqrt_().nan_to_num_(0, 0).clamp_(min=_FINEST)
         norms = self.norms.view(-1, 1, 1)
-        y.div_(spacing).div_(norms).round_().mul_(norms).mul_(spacing)
+        y.div_(spacing).div_(norms).round_().mul_(norms * (1 + gain)).mul_(spacing)
 
     def _windows(self, x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         """The inputs of some output pixels, [pixel, channel, kernel height, kernel width]."""

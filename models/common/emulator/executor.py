@@ -9,16 +9,12 @@ from torch import Tensor
 from ..executor import Feed
 from ..graph.graph import Evaluate, Graph
 from ..graph.ops import FUNCTIONS, Conv, Input, Map, MaxPool, Move, Op
+from ..lowering.mish import quick_mish
 from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
 from ..targets import Target
 from .conv import EmulatedConv
 from .numbers import converted, packed
-
-try:
-    from ..lowering.mish import quick_mish
-except ImportError:
-    from torch.nn.functional import mish as quick_mish
 
 
 def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:

@@ -9,7 +9,7 @@ BLOCK = 16
 BLOCK_BITS = {"bfloat8_b": 7, "bfloat4_b": 3}
 BFLOAT16_BITS = 8
 
-_TINY = 2.0**-100
+TINY = 2.0**-100
 
 
 def binade(x: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def block_step(x: Tensor, bits: int, dim: int) -> Tensor:
     """For each element, the spacing of the values that its block along `dim` can hold."""
     x = x.movedim(dim, -1)
     blocks = F.pad(x.abs(), (0, -x.shape[-1] % BLOCK)).unflatten(-1, (-1, BLOCK))
-    step = binade(blocks.amax(-1, keepdim=True)).mul_(2.0 ** (1 - bits)).clamp_(_TINY, 1 / _TINY)
+    step = binade(blocks.amax(-1, keepdim=True)).mul_(2.0 ** (1 - bits)).clamp_(TINY, 1 / TINY)
     return step.expand_as(blocks).flatten(-2)[..., : x.shape[-1]].movedim(-1, dim)
 
 
@@ -46,4 +46,13 @@ def packed(x: Tensor, dtype: str) -> Tensor:
     finite = converted(x, "bfloat16", 1).nan_to_num_(0, 0, 0)
     short = truncated((finite.view(torch.int32) + (1 << 23 - bits)).view(torch.float32), bits)
     step = block_step(short, bits, 1)
-    return short.abs_().div_(step).add_(0.5).floor_().clamp_(max=2**bits - 1).mul_(step).copysign_(x).where(x.isfinite(), x)
+    return (
+        short.abs_()
+        .div_(step)
+        .add_(0.5)
+        .floor_()
+        .clamp_(max=2**bits - 1)
+        .mul_(step)
+        .copysign_(x)
+        .where(x.isfinite(), x)
+    )

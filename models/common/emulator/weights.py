@@ -1,20 +1,18 @@
 """The weights that a conv is given, on the device and on the emulator alike."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..plans.rows import Row
 from .accumulation import TRUNCATION_LOSS, WEIGHT_BITS, Accumulation
-from .numbers import BFLOAT16_BITS, BLOCK, BLOCK_BITS, binade
+from .numbers import BFLOAT16_BITS, BLOCK, BLOCK_BITS, TINY, binade
 
-# What rounding assumes of any conv's input: the correlation of neighbouring pixels, and its squared mean over its variance.
-_CORRELATION = 0.8
+# What rounding assumes of a conv's input: neighbouring pixels' correlation, and the squared mean over the variance.
+_CORRELATION = 0.9
 _MEAN_POWER = 1.0
-# Input channels are rounded in this many turns.
-_TURNS = 16
+# Input channels are rounded in turns that end at these fractions. Each makes up for the mean error of those before.
+_TURNS = (1 / 4, 1 / 2, 3 / 4, 15 / 16, 63 / 64)
 
 
 def rounded_weight(weight: Tensor, row: Row) -> Tensor:
@@ -28,7 +26,7 @@ def rounded_weight(weight: Tensor, row: Row) -> Tensor:
     sums = Accumulation(weight, row)
     gain = sums.gain() * (1 - TRUNCATION_LOSS * (sums.truncates and row.dtype != "bfloat8_b"))
     outputs, inputs, height, width = weight.shape
-    turns = min(inputs, math.ceil(_TURNS / (height * width)))
+    turns = sorted({int(inputs * end) for end in _TURNS} - {0})
     wanted = F.pad((weight / gain).flatten(2), (0, 0, 0, 0, 0, -outputs % BLOCK)).permute(2, 0, 1)
     feedback = _feedback(height, width)
     result = torch.empty(wanted.shape)
@@ -60,8 +58,8 @@ def _nearest(weight: Tensor, row: Row) -> Tensor:
     powers = binade(blocks)
     step = powers * 2.0 ** (1 - (WEIGHT_BITS if row.fidelity == "LoFi" else BFLOAT16_BITS))
     if row.weights_dtype not in BLOCK_BITS:
-        return (blocks / step.clamp_(min=2.0**-100)).round_().mul_(step).view_as(weight)
-    top = powers.amax(1, keepdim=True).clamp_(min=2.0**-100)
+        return (blocks / step.clamp_(min=TINY)).round_().mul_(step).view_as(weight)
+    top = powers.amax(1, keepdim=True).clamp_(min=TINY)
     step = step.clamp_(min=top * 2.0 ** (1 - BLOCK_BITS[row.weights_dtype]))
     # A value that rounded up to the next power of two would coarsen its whole block.
     most = 2 * top - step
