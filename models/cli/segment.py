@@ -1,0 +1,60 @@
+"""`ttport segment`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, format_filename
+
+from ..common.errors import InputError
+from . import options
+
+_CHOICE = "a file or folder, or a DICOM series' number or description."
+
+
+def command(
+    inputs: Annotated[
+        list[Path] | None,
+        Argument(help="Slices, NIfTI files, DICOM, or folders of them. Default: a phantom.", readable=False),
+    ] = None,
+    flair: Annotated[str | None, Option("--flair", "--series", help=f"The FLAIR: {_CHOICE}")] = None,
+    pre: Annotated[str | None, Option(help=f"The pre-contrast T1: {_CHOICE}")] = None,
+    post: Annotated[str | None, Option(help=f"The post-contrast T1: {_CHOICE}")] = None,
+    weights: Annotated[
+        str | None, Option(help="A .pt or .safetensors file, or 'official' for the authors'. Default: the bundled one.")
+    ] = None,
+    size: options.Size = None,
+    batch: options.Batch = 1,
+    backend: options.Backend = "auto",
+    target: options.Target = None,
+    device_id: options.DeviceId = 0,
+    plan: options.PlanFile = None,
+    preset: options.Preset = "accurate",
+    overrides: options.Set = None,
+    out: options.Out = Path("out/segment"),
+) -> None:
+    """Segment lower-grade glioma in brain MRI with the UNet. Not for clinical use."""
+    settings = options.settings(backend, target, device_id, plan, preset, overrides)
+
+    from ..unet_brain_mri.cases import Sequences
+    from ..unet_brain_mri.reference import SIZE
+    from ..unet_brain_mri.segment import segment
+
+    chosen = Sequences(*(_choice(text, bool(inputs)) for text in (flair, pre, post)))
+    summary = segment(inputs or [], chosen, weights, options.parse_size(size, SIZE), batch, settings, out)
+    for case in summary.cases:
+        volume = f"{case.tumour_voxels} voxels" if case.tumour_ml is None else f"{case.tumour_ml:.1f} ml"
+        score = "" if case.dice is None else f", Dice {case.dice:.3f}"
+        print(f"{format_filename(case.name)}: slices {case.slices}, sequences {case.sequences}, tumour {volume}{score}")
+    if summary.mean_dice is not None:
+        print(f"Mean Dice: {summary.mean_dice:.3f}")
+    if summary.cases:
+        checked = "" if summary.logit_pcc is None else f" Logit PCC against float32: {summary.logit_pcc:.5f}."
+        print(f"Backend: {summary.backend}. Weights: {summary.weights}.{checked}")
+        print(f"Written to {out}. Look at {format_filename(summary.cases[0].overlay)}")
+    if summary.errors:
+        raise Exit(InputError.exit_code)
+
+
+def _choice(text: str | None, has_inputs: bool) -> Path | str | None:
+    """A path if there is one of that name, but beside an input a bare number is always a series."""
+    return Path(text) if text and Path(text).exists() and not (has_inputs and text.isdigit()) else text

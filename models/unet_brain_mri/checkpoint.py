@@ -1,0 +1,18 @@
+"""Loading the UNet's weights."""
+
+from pathlib import Path
+
+from .. import weights as bundled
+from ..common.checkpoints import load_state, read_state
+from ..common.downloads import published
+from .reference import UNet
+
+BUNDLED = Path(bundled.__file__).with_name("unet-lgg.safetensors")
+
+
+def load_unet(weights: str | None) -> UNet:
+    """The UNet in eval mode: the bundled checkpoint, the authors' ("official"), or a .pt or .safetensors file."""
+    path = BUNDLED if weights is None else published("unet") if weights == "official" else Path(weights)
+    unet = UNet()
+    load_state(unet, read_state(path), path, "the brain-MRI UNet")
+    return unet.eval()

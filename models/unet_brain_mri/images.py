@@ -1,0 +1,93 @@
+"""Slices held as image files: 8 or 16 bit or float, grey or three channels, one page or many."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import tifffile
+from PIL import Image, ImageOps
+
+from ..common.errors import InputError
+from .scan import MAX_SIDE, Reject, Scan, check_shape, check_values, reading, skipping
+
+SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp")
+
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # `reading` reports damage, once.
+
+
+def read_pages(path: Path) -> np.ndarray:
+    """An image file as [channels, pages, height, width], with one channel or three. Alpha is dropped."""
+    with reading(path, "image"):
+        with path.open("rb") as file:
+            is_tiff = file.read(2) in (b"II", b"MM")
+        pages = _tiff(path) if is_tiff else np.atleast_3d(_picture(path))[None]
+    channels = 3 if pages.shape[-1] >= 3 else 1
+    return check_values(path, np.moveaxis(pages[..., :channels], -1, 0))
+
+
+def read_images(name: str, files: Sequence[Path], reject: Reject) -> Iterator[Scan]:
+    """Files of one size and depth stack into a volume, in the order given. A multi-page file is its own volume."""
+    stacks: dict[object, list[tuple[Path, np.ndarray]]] = defaultdict(list)
+    for path in files:
+        with skipping(reject):
+            pages = read_pages(path)
+            if pages.shape[1] > 1:
+                yield Scan(_part(name, path, len(files)), pages, [path] * pages.shape[1])
+                continue
+            stacks[pages.shape[2:], pages.dtype].append((path, pages))
+        for stack in stacks.values():
+            check_shape(path.parent, (len(stack), *np.delete(stack[0][1].shape, 1)))
+    for stack in stacks.values():
+        paths, slices = zip(*stack, strict=True)
+        shape = max(pages.shape for pages in slices)
+        voxels = np.concatenate([np.broadcast_to(pages, shape) for pages in slices], axis=1)
+        yield Scan(_part(name, paths[0], len(stacks)), voxels, list(paths))
+
+
+def _part(name: str, first: Path, parts: int) -> str:
+    return name if parts == 1 else f"{name}/{first.stem}"
+
+
+def _picture(path: Path) -> np.ndarray:
+    try:
+        image = Image.open(path)
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} is too large. The limit is {MAX_SIDE} pixels along an axis.") from None
+    with image:
+        check_shape(path, image.size)
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA"):  # Pillow would drop the low byte of 16 bits.
+            return imagecodecs.png_decode(path.read_bytes())
+        upright = ImageOps.exif_transpose(image)
+        return np.asarray(upright if upright.mode in ("L", "I", "I;16") else upright.convert("RGB"))
+
+
+def _tiff(path: Path) -> np.ndarray:
+    """[pages, height, width, channels]. Pages that were appended one by one are each a series of their own."""
+    with tifffile.TiffFile(path) as tiff:
+        series = [part for part in tiff.series if not part.keyframe.is_reduced]
+        if len({part.shape for part in series}) > 1:
+            raise InputError(f"{path} has pages of different sizes. Save each volume in a file of its own.")
+        check_shape(path, (len(series), *series[0].shape))
+        pages, axes, first = np.stack([part.asarray() for part in series]), "Q" + series[0].axes, tiff.pages.first
+        if _announces_more(tiff):
+            raise EOFError
+        if first.photometric == tifffile.PHOTOMETRIC.PALETTE:
+            pages, axes = np.asarray(first.colormap).T[pages], axes + "S"
+        elif first.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
+            pages = ~pages
+    channel = max(axes.find("S"), axes.find("C"))
+    if channel < 0 and pages.ndim == 5 and pages.shape[2] == 3:
+        channel = 2
+    pages = pages[..., None] if channel < 0 else np.moveaxis(pages, channel, -1)
+    if pages.shape[-1] not in (1, 3) and not first.extrasamples:
+        raise InputError(f"{path} has {pages.shape[-1]} channels: expected FLAIR, or pre-contrast, FLAIR and post.")
+    return pages.reshape(-1, *pages.shape[-3:])
+
+
+def _announces_more(tiff: tifffile.TiffFile) -> bool:
+    """Whether the last page points to another: tifffile reads a truncated stack as a shorter one."""
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    return tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize)

@@ -1,0 +1,126 @@
+"""One patient's MRI in memory, whatever format it came in."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from nibabel import orientations
+from nibabel.nifti1 import Nifti1Image
+
+from ..common.errors import InputError
+
+MAX_SIDE = 4096
+MAX_VOXELS = 2**29
+MIN_SIDE = 16
+UNLABELLED = -1
+
+# The training data: axial slices from the neck up, eyes at the top, the patient's left on the right.
+_TRAINED_AXES = orientations.axcodes2ornt("SPL")
+_UNCHANGED = orientations.axcodes2ornt("RAS")
+
+# Called with each bad input that a run goes on without.
+Reject = Callable[[InputError], None]
+
+
+@dataclass
+class Scan:
+    """`voxels` is [sequences, *grid], as stored: FLAIR alone, or pre-contrast, FLAIR and post-contrast."""
+
+    name: str
+    voxels: np.ndarray
+    files: list[Path]  # The file of each index along the grid's first axis, or the one NIfTI file.
+    affine: np.ndarray | None = None  # Grid index to RAS+ millimetres.
+    voxel_ml: float | None = None
+    nifti: Nifti1Image | None = None
+    truth: np.ndarray | None = None  # On the grid: 1, 0 or UNLABELLED.
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self.voxels.shape[1:]
+
+    @property
+    def flair(self) -> np.ndarray:
+        return self.voxels[len(self.voxels) // 2]
+
+    def pages(self) -> dict[Path, list[int]]:
+        """Each file's indices along the grid's first axis."""
+        pages: dict[Path, list[int]] = {}
+        for index, file in enumerate(self.files):
+            pages.setdefault(file, []).append(index)
+        return pages
+
+    def upright(self, array: np.ndarray) -> np.ndarray:
+        """A view of [..., *grid] as [..., slice, row, column], turned like the training data. Writes go through."""
+        turn = self._turn()
+        flipped = np.flip(array, [axis - 3 for axis in range(3) if turn[axis, 1] < 0])
+        return np.moveaxis(flipped, range(-3, 0), turn[:, 0].astype(int) - 3)
+
+    def pixel(self) -> tuple[float, float]:
+        """The height and width of an upright slice's pixels."""
+        spacing = np.ones(3) if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0)
+        _, height, width = spacing[np.argsort(self._turn()[:, 0])]
+        return float(height), float(width)
+
+    def _turn(self) -> np.ndarray:
+        if self.affine is None:
+            return _UNCHANGED
+        stored = orientations.io_orientation(self.affine)
+        turn = orientations.ornt_transform(stored, _TRAINED_AXES)
+        thinnest = int(np.argmin(self.grid))
+        if self.grid[thinnest] < MIN_SIDE:  # A few sagittal or coronal slices are too few to cut axially.
+            turn[turn[:, 0] == 0, 0] = turn[thinnest, 0]
+            turn[thinnest, 0] = 0
+        return turn
+
+
+def check_shape(path: Path, shape: Sequence[int]) -> None:
+    """Refuse, from its header alone, a file that would not fit in memory."""
+    if max(shape) > MAX_SIDE or math.prod(shape) > MAX_VOXELS:
+        raise InputError(
+            f"{path} is too large: {'x'.join(map(str, shape))}. "
+            f"The limits are {MAX_SIDE} along an axis and {MAX_VOXELS:,} values in a case."
+        )
+
+
+def check_affine(path: Path, affine: np.ndarray) -> np.ndarray:
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        raise InputError(f"{path}: the orientation or spacing in its header is zero or not a number.")
+    return affine
+
+
+def check_values(path: Path, array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in "buif" or not array.size:
+        raise InputError(f"{path} does not hold a magnitude image: it has {array.size} values of type {array.dtype}.")
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise InputError(f"{path} holds NaN or infinite values. Replace them, for instance with 0.")
+    return array
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turn a decoder's failure into one message. Its own text and warnings are dropped: they can quote a header."""
+    try:
+        if not path.stat().st_size:
+            raise InputError(f"{path} is empty.")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except InputError:
+        raise
+    except (PermissionError, FileNotFoundError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or 'no access'}.") from None
+    except Exception:  # Decoders raise nearly anything on a damaged file.
+        raise InputError(f"{path} is not a readable {what}: it is corrupt, truncated or in another format.") from None
+
+
+@contextmanager
+def skipping(reject: Reject) -> Iterator[None]:
+    """Report a bad input and carry on after the block."""
+    try:
+        yield
+    except InputError as error:
+        reject(error)

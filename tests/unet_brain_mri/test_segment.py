@@ -1,0 +1,163 @@
+import errno
+import shutil
+import tracemalloc
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from ttport.common.errors import InputError
+from ttport.common.settings import Settings
+from ttport.unet_brain_mri import evaluate, segment
+from ttport.unet_brain_mri.scores import dice
+
+
+def files(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.fixture
+def use_device(monkeypatch):
+    """Replaces the device with `forward(unet, frames)`."""
+
+    def use(forward):
+        def device(unet, **_):
+            run = torch.no_grad()(forward)
+            return nullcontext(SimpleNamespace(backend="card", stream=lambda xs: (run(unet, x) for (x,) in xs)))
+
+        for module in (segment, evaluate):
+            monkeypatch.setattr(module, "TtUNet", device)
+
+    return use
+
+
+@pytest.fixture
+def labelled(save, slices, tmp_path):
+    """A patient whose ground truth is the brightest part of the lesion."""
+    truth = ((slices[..., 1] > 150) & (slices[..., 0] < 100)).astype(np.uint8) * 255
+    return save.images(truth, save.images(slices, tmp_path / "in" / "p1"), "s_{}_mask.png")
+
+
+def test_without_input_the_phantoms_lesion_is_found(run_segment, slices):
+    run = run_segment("--size", "256")
+    assert run.code == 0 and "phantom" in run.stdout and run.summary["backend"] == "reference"
+    assert files(run.out) == [".ttport-segment", "masks/phantom.png", "overlays/phantom.png", "summary.json"]
+    lesion = (slices[0, ..., 1] > 135) & (slices[0, ..., 0] < 110)
+    assert dice(np.asarray(Image.open(run.out / "masks" / "phantom.png")) == 255, lesion) > 0.9
+
+
+def test_the_bundled_weights_segment_a_real_patient(run_segment, shared_data):
+    run = run_segment(shared_data / "lgg" / "TCGA_CS_4944_20010208", "--size", "256")
+    (case,) = run.summary["cases"]
+    assert (case["name"], case["slices"]) == ("TCGA_CS_4944_20010208", 20) and case["dice"] >= 0.85
+
+
+def test_dice_is_that_of_the_written_masks_and_truth_changes_none(run_segment, labelled, tmp_path):
+    run = run_segment(labelled)
+    found = np.stack([np.asarray(Image.open(run.out / "masks" / f"s_{n}.png")) > 0 for n in (9, 10, 11)])
+    truth = np.stack([np.asarray(Image.open(labelled / f"s_{n}_mask.png")) > 0 for n in (9, 10, 11)])
+    assert run.summary["mean_dice"] == pytest.approx(2 * (found & truth).sum() / (found.sum() + truth.sum()))
+    assert 0 < run.summary["mean_dice"] < 1
+    for path in labelled.glob("*_mask.png"):
+        path.unlink()
+    bare = run_segment(labelled, "--batch", "2", out=tmp_path / "bare")
+    assert bare.summary["cases"][0]["dice"] is None
+    assert all((bare.out / "masks" / p.name).read_bytes() == p.read_bytes() for p in (run.out / "masks").iterdir())
+
+
+def test_outputs_mirror_the_inputs_and_a_second_run_ignores_the_first(run_segment, save, slices, tmp_path):
+    for patient, name in (("a", "s_{}.png"), ("b", "s_{}.png"), ("b", "s_{}.tif")):
+        save.images(slices[:1], tmp_path / patient, name)
+    save.images(slices[:1, ::2], tmp_path / "b", "s_1{}.tif")
+    (tmp_path / "a" / "notes.txt").write_text("stray")
+    (tmp_path / "a" / "._s_9.png").write_text("stray")
+    first, second = (run_segment(tmp_path, "--size", "32") for _ in range(2))
+    assert first.code == 0 and first.summary == second.summary
+    assert files(first.out / "masks") == ["a/s_9.png", "b/s_19.png", "b/s_9.png", "b/s_9.tif.png"]
+    assert Image.open(first.out / "masks" / "b" / "s_19.png").size == (256, 128)
+
+
+def test_a_blank_slice_gets_an_empty_mask_and_is_not_the_check(run_segment, use_device, save, slices, tmp_path):
+    use_device(lambda unet, x: torch.ones_like(x[:, :1]))
+    folder = tmp_path / "in"
+    run = run_segment(save.images(np.zeros_like(slices[:1]), folder / "a"))
+    assert (run.code, run.summary["cases"][0]["tumour_voxels"], run.summary["logit_pcc"]) == (0, 0, None)
+    assert run_segment(save.images(slices[:1], folder / "b").parent).code == 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [lambda y: y.roll(3, dims=-1), lambda y: y - 100, lambda y: y + 100, lambda y: y * torch.nan],
+    ids=["shifted", "finds nothing", "finds everything", "nan"],
+)
+def test_a_wrong_device_writes_nothing(fault, run_segment, use_device, labelled):
+    use_device(lambda unet, x: fault(unet(x)))
+    run = run_segment(labelled / "s_9.png")
+    assert run.code == 1 and "slice 1 of s_9" in run.stderr and not run.out.exists()
+
+
+def test_the_check_reuses_the_pass_with_most_tumour(run_segment, use_device, save, slices, tmp_path):
+    passes = []
+
+    def wrong_only_on_tumour(unet, x):
+        passes.append(unet(x))
+        return passes[-1].roll(3, dims=-1) if len(passes) == 2 else passes[-1]
+
+    use_device(wrong_only_on_tumour)
+    run = run_segment(save.images(np.stack([slices[0] * 0, slices[1], slices[2] * 0]), tmp_path / "in"))
+    assert run.code == 1 and "slice 2 of in" in run.stderr and len(passes) == 3
+
+
+def test_a_masks_folder_of_the_users_is_never_written_to(run_segment, labelled, tmp_path):
+    truth = shutil.copytree(labelled, tmp_path / "out" / "masks")
+    before = {path: path.read_bytes() for path in truth.iterdir()}
+    run = run_segment(labelled)
+    assert run.code == 2 and "was not written by ttport segment" in run.stderr
+    assert {path: path.read_bytes() for path in truth.iterdir()} == before
+
+
+def test_an_earlier_result_as_input_is_not_replaced(run_segment):
+    run = run_segment(run_segment("--size", "32").out / "overlays" / "phantom.png")
+    assert run.code == 2 and "lies where results go" in run.stderr
+
+
+@pytest.mark.parametrize(("error", "code"), [(OSError(errno.ENOSPC, "No space left"), 2), (KeyboardInterrupt(), 130)])
+def test_a_fault_leaves_nothing_half_written(error, code, run_segment, monkeypatch):
+    def fail(_, path, **__):
+        path.write_bytes(b"half")
+        raise error
+
+    monkeypatch.setattr(Image.Image, "save", fail)
+    run = run_segment("--size", "32")
+    assert run.code == code and files(run.out) == [".ttport-segment"]
+
+
+def test_memory_does_not_grow_with_the_number_of_patients(run_segment, use_device, save, slices, tmp_path, monkeypatch):
+    use_device(lambda unet, x: x[:, :1])
+    monkeypatch.setattr(segment, "check_slice", lambda *_: 1.0)
+    monkeypatch.setattr(segment, "load_unet", lambda _: None)
+    peaks = []
+    for count in (4, 40):
+        for number in range(count):
+            save.images(slices, tmp_path / str(count) / str(number), "s_{}.tif")
+        tracemalloc.start()
+        assert len(run_segment(tmp_path / str(count)).summary["cases"]) == count
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 6 * slices.nbytes
+
+
+def test_evaluation_scores_device_and_reference_apart(run_segment, use_device, labelled):
+    written = run_segment(labelled).summary["mean_dice"]
+    use_device(lambda unet, x: unet(x).roll(3, dims=-1))
+    report = evaluate.evaluate(labelled.parent, None, (128, 128), 2, Settings())
+    assert report["reference_dice"] == pytest.approx(written, abs=1e-3) and report["dice"] < written - 0.02
+    assert report["mask_dice"] < 0.95 and report["logit_pcc"] < 0.99
+    assert [case["name"] for case in report["cases"]] == ["p1"]
+
+
+def test_evaluation_needs_ground_truth(save, slices, tmp_path):
+    with pytest.raises(InputError, match="no _mask file"):
+        evaluate.evaluate(save.images(slices, tmp_path), None, None, 1, Settings(backend="reference"))
