@@ -35,6 +35,11 @@ def _blur(images: Tensor, width: int) -> Tensor:
     return avg_pool2d(images, width, stride=1, padding=width // 2)
 
 
+def _dilate(images: Tensor, width: int) -> Tensor:
+    rows = max_pool2d(images, (1, width), stride=1, padding=(0, width // 2))
+    return max_pool2d(rows, (width, 1), stride=1, padding=(width // 2, 0))
+
+
 def _drop_sequences(tissue: Tensor) -> Tensor:
     return torch.where(_sometimes(tissue, 0.1, channels=3), tissue[:, 1:2], tissue)
 
@@ -58,16 +63,17 @@ def _paste_tumours(tissue: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
     """Give some slices their neighbour's tumour, if it lands well inside the head: ninety tumours are few."""
     donor, tumour = tissue.roll(1, dims=0), masks.roll(1, dims=0)
     head = _blur((tissue[:, 1:2] > 0.2).float(), 9) > 0.3
-    outside = max_pool2d((~head).float(), 21, stride=1, padding=10)
+    outside = _dilate((~head).float(), 21)
     fits = (tumour * outside).sum((2, 3), keepdim=True) < 0.03 * tumour.sum((2, 3), keepdim=True)
-    blend = _blur(max_pool2d(tumour, 9, stride=1, padding=4), 7) * (fits & _sometimes(tissue, 2 * PASTE_SHARE))
+    blend = _blur(_dilate(tumour, 9), 7) * (fits & _sometimes(tissue, 2 * PASTE_SHARE))
     return tissue.lerp(donor, blend), masks.lerp(tumour, blend)
 
 
 def _change_contrast(tissue: Tensor, masks: Tensor) -> Tensor:
     """Other tumours, scanners and coils: lesion brightness, gamma, gain, a bias field, sharpness and noise."""
     tissue = tissue * (1 + _blur(masks, 7) * _uniform(tissue, -0.15, 0.12, channels=3))
-    tissue = 2 * (tissue / 2).pow(_uniform(tissue, -0.35, 0.35, channels=3).exp())
+    # Blending can round to just under zero, whose power would be NaN.
+    tissue = 2 * (tissue.relu() / 2).pow(_uniform(tissue, -0.35, 0.35, channels=3).exp())
     bias = _smooth_noise(tissue, 3, knots=4) * _uniform(tissue, 0, 0.12)
     tissue = tissue * (bias + _uniform(tissue, -0.2, 0.2, channels=3)).exp()
     tissue = tissue.lerp(_blur(tissue, 3), _uniform(tissue, -1, 1) * _sometimes(tissue, 0.5))
