@@ -17,8 +17,8 @@ _DEFAULTS = {
 _EXACT = Row(fidelity="HiFi4")
 
 
-def with_formats(op: Op, row: Row, preset: str, target: Target) -> Row:
-    """`row` with every format key filled in."""
+def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | None = None) -> Row:
+    """`row` with every format key filled in: from `suited`, as far as the target has its formats, else the preset."""
     if not target.accumulates:
         for key, valid in (("accumulate", ("none",)), ("dtype", ("bfloat16", "bfloat8_b"))):
             if getattr(row, key) not in (None, *valid):
@@ -26,10 +26,10 @@ def with_formats(op: Op, row: Row, preset: str, target: Target) -> Row:
                 raise InputError(f"{op.name}: the {target.name} has no {wanted}. Valid values: {', '.join(valid)}.")
     if row.dtype == "float32" and not isinstance(op, Conv | Map):
         raise InputError(f"{op.name}: pools have no dtype = float32. Valid values: bfloat16, bfloat8_b.")
-    default = _DEFAULTS[preset] | (_EXACT if isinstance(op, Conv) and op.copies else Row())
+    default = _DEFAULTS[preset] | (suited or Row()) | (_EXACT if isinstance(op, Conv) and op.copies else Row())
     if not target.accumulates:
-        default |= Row(accumulate="none")
-    elif row.dtype == "float32":
+        default |= Row(accumulate="none", dtype="bfloat16" if default.dtype == "float32" else None)
+    elif (row.dtype or default.dtype) == "float32":
         default |= Row(accumulate="fp32")
     return Row(**{key: value for key, value in default.given().items() if key in keys_of(op)}) | row
 

@@ -1,0 +1,34 @@
+"""The `ttport` entry point. Command modules import torch inside their functions, so that `--help` is quick."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from ..common.errors import TtportError
+
+# Each is a module of this package with a function `command`.
+COMMANDS = ("segment", "detect", "pcc", "plan", "check", "export", "bench", "eval", "train", "doctor", "setup")
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        help="YOLOv4, the brain-MRI UNet and your own CNNs on Tenstorrent cards.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+    )
+    for name in COMMANDS:
+        try:
+            app.command(name)(import_module(f"{__package__}.{name}").command)
+        except ModuleNotFoundError:
+            continue
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        _app()(arguments, prog_name="ttport")
+    except TtportError as error:
+        print(f"ttport: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

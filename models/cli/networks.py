@@ -1,0 +1,94 @@
+"""The MODEL argument: a network with its weights and an input to run it on."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..common.checkpoints import load_state, read_state
+from ..common.errors import InputError, nearest
+from ..common.port import Ported
+from ..common.settings import Settings
+from .options import parse_size
+
+MODELS = ("unet", "yolov4", "yolov4-tiny")
+_USUAL_SIZE = (224, 224)
+
+
+@dataclass(frozen=True)
+class Network:
+    inputs: tuple[Tensor, ...]
+    weights: str  # what to call them in a result
+    build: Callable[[Settings, str | None], Ported]
+
+    def port(self, settings: Settings, module: str | None = None) -> Ported:
+        return self.build(settings, module)
+
+
+def load_network(model: str, weights: str | None, size: str | None, batch: int, path: Path | None = None) -> Network:
+    """`path` is a scan or a photo; without one the input is a phantom or a bundled photo."""
+    if model == "unet":
+        from ..unet_brain_mri import checkpoint, reference, samples
+        from ..unet_brain_mri.device import TtUNet
+
+        reference.check_size(shape := parse_size(size, reference.SIZE))
+        sample = samples.sample_input(path, shape).repeat(batch, 1, 1, 1)
+        unet = checkpoint.load_unet(weights)
+        return Network((sample,), weights or "bundled", partial(TtUNet, unet, shape, batch, sample=sample))
+    if model in MODELS:
+        from ..yolov4 import reference as yolo
+        from ..yolov4.device import TtYolov4
+        from ..yolov4.weights import describe, load_yolo
+
+        yolo.check_size(shape := parse_size(size, yolo.MODELS[model].SIZE))
+        sample, network = _photo(path, shape, batch), load_yolo(model, weights)
+        return Network((sample,), describe(weights), partial(TtYolov4, network, shape, batch, sample=sample))
+    module, inputs = _from_factory(model)
+    if inputs is None:
+        inputs = (_photo(path, parse_size(size, _USUAL_SIZE), batch),)
+    elif size or path or batch > 1:
+        raise InputError(f"{model} returns its own example inputs, so it takes no input file, --size or --batch.")
+    if weights:
+        load_state(module, read_state(Path(weights)), Path(weights), model)
+    return Network(
+        inputs, weights or "the factory's", lambda settings, part: Ported(module, inputs, settings, part=part)
+    )
+
+
+def shape_only(model: str, weights: str | None) -> str | None:
+    """The weights for a job that does not depend on their values, so that it needs no download."""
+    return weights or ("synthetic" if model.startswith("yolov4") and model in MODELS else None)
+
+
+def _photo(path: Path | None, size: tuple[int, int], batch: int) -> Tensor:
+    from ..yolov4.samples import sample_input
+
+    return sample_input(path, size).repeat(batch, 1, 1, 1)
+
+
+def _from_factory(model: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
+    """A factory takes no arguments, and returns a module, or a module and a tuple of example inputs."""
+    package, colon, name = model.partition(":")
+    if not colon:
+        raise InputError(
+            f"There is no model '{model}'.{nearest(model, MODELS)} For your own, give package.module:factory."
+        )
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            made: Any = getattr(import_module(package), name)()
+    except Exception as error:
+        raise InputError(f"Cannot build {model}: {type(error).__name__}: {error}") from error
+    match made:
+        case nn.Module():
+            return made, None
+        case (nn.Module() as module, tuple() | list() as inputs):
+            return module, tuple(inputs)
+    raise InputError(f"{model} must return an nn.Module, or one and a tuple of example inputs.")

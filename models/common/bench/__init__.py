@@ -1,0 +1,1 @@
+"""Throughput: measured on a card, counted on the simulator, or estimated."""

@@ -1,0 +1,142 @@
+"""A worker process, seen from its parent. ttnn reads its environment once, and a hang or abort takes Python with it."""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from torch import Tensor
+
+from ..errors import DeviceError, InputError
+from ..executor import Feed
+from ..lowering.program import Program
+from .exchange import Trays, Whereabouts
+from .opening import Opening
+
+DEPTH = 2  # submissions that may be under way
+
+# Seconds that one step may take, compiling included.
+_PATIENCE = {"card": 120.0, "mock": 300.0, "simulator": 900.0}
+_CLOSING = 15.0
+
+
+def _patience(backend: str) -> float:
+    try:
+        return float(os.environ.get("TTPORT_TIMEOUT") or _PATIENCE[backend])
+    except ValueError:
+        raise InputError("TTPORT_TIMEOUT must be a number of seconds.") from None
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    try:
+        process.wait(_CLOSING)
+    except subprocess.TimeoutExpired:
+        pass
+    finally:
+        process.kill()
+        process.wait()
+
+
+class Worker:
+    """Starts opening the device at once, so that the caller can plan meanwhile."""
+
+    def __init__(self, opening: Opening) -> None:
+        self.opening, self._patience = opening, _patience(opening.backend)
+        variables = {
+            **os.environ,
+            **opening.environment(),
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        }
+        stack = ExitStack()
+        self.close = weakref.finalize(self, stack.close)
+        folder = stack.enter_context(TemporaryDirectory(prefix="ttport-"))
+        self._log = Path(folder, "worker.log")
+        self._memories = [os.memfd_create(name) for name in ("whereabouts", "inputs", "outputs")]
+        for descriptor in self._memories:
+            stack.callback(os.close, descriptor)
+        self._whereabouts = Whereabouts(self._memories[0])
+        self._connection, theirs = Pipe()
+        descriptors = [theirs.fileno(), *self._memories]
+        with theirs, self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.worker", *map(str, descriptors)],
+                env={"TT_METAL_LOGS_PATH": folder} | {key: text for key, text in variables.items() if text is not None},
+                cwd=folder,
+                pass_fds=descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        stack.callback(_stop, self.process)
+        stack.callback(self._connection.close)
+        self._unanswered = 0
+        self._send("open", opening)
+
+    def _send(self, method: str, *arguments: Any) -> None:
+        if not self.close.alive:
+            raise DeviceError(f"The {self.opening.backend} is closed.")
+        self._unanswered += 1
+        with suppress(ConnectionError):  # The answer says why.
+            self._connection.send_bytes(pickle.dumps((method, arguments)))
+
+    def _failure(self, what: str) -> DeviceError:
+        layer = self._whereabouts.layer.strip("\0") or "start-up"
+        self.process.kill()
+        lines = [line.strip() for line in self._log.read_text(errors="replace").splitlines() if line.strip()]
+        telling = [line for line in lines if "error" in line.lower()] or lines
+        self.close()
+        return DeviceError(f"The {self.opening.backend} {what} at {layer}.{f' {telling[-1][:400]}' if telling else ''}")
+
+    def _receive(self) -> tuple[str, Any]:
+        mark, since = self._whereabouts.mark, time.monotonic()
+        while not self._connection.poll(min(1, self._patience)):
+            if mark != self._whereabouts.mark:
+                mark, since = self._whereabouts.mark, time.monotonic()
+            elif time.monotonic() - since > self._patience:
+                raise self._failure(f"hung for {self._patience:g} s (TTPORT_TIMEOUT sets this limit)")
+        try:
+            kind, value = pickle.loads(self._connection.recv_bytes())
+        except (EOFError, ConnectionError):
+            raise self._failure("aborted") from None
+        if kind == "error":
+            self.close()
+            raise value
+        self._unanswered -= kind == "end"
+        return kind, value
+
+    def _ask(self, method: str, *arguments: Any) -> Iterator[Any]:
+        """The items of this request's answer. What is left of earlier answers is dropped."""
+        while self._unanswered and self.close.alive:
+            self._receive()
+        self._send(method, *arguments)
+        while (answer := self._receive())[0] == "item":
+            yield answer[1]
+
+    def load(self, program: Program) -> None:
+        trays = (DEPTH + 1) * self.opening.chips
+        self._inputs, self._outputs = map(Trays, self._memories[1:], (program.inputs, program.outputs), (trays, trays))
+        deque(self._ask("load", program, trays), 0)
+
+    def submit(self, feeds: Sequence[Feed]) -> None:
+        self._inputs.put(feeds)
+        self._send("submit", len(feeds))
+
+    def collect(self) -> list[Feed]:
+        deque(self._ask("collect"), 0)
+        return [{name: x.clone() for name, x in tray.items()} for tray in self._outputs.take(self.opening.chips)]
+
+    def tap(self, feed: Feed) -> Iterator[tuple[str, Tensor]]:
+        return self._ask("tap", dict(feed))
+
+    def probe(self, name: str, *arguments: Any) -> Any:
+        """The result of a function of `probes.py`."""
+        return list(self._ask("probe", name, *arguments))[0]

@@ -1,0 +1,82 @@
+"""Measurements of a program on its device: clocks, seconds, and what ttnn really ran."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ttnn
+
+from ..executor import Feed
+from .runner import Runner
+from .runtime import core_set, kernel
+
+_CLOCK_REGISTER = 0xFFB121F0
+_PROBE_INSTRUCTIONS = 20_000
+_PROBE = f"""
+#include "api/compute/common.h"
+void kernel_main() {{ for (int i = 0; i < {_PROBE_INSTRUCTIONS // 100}; ++i) {{ {"TTI_NOP; " * 100} }} }}
+"""
+
+
+def _clock(device: ttnn.MeshDevice) -> int:
+    ttnn.synchronize_device(device)
+    core = device.worker_core_from_logical_core(ttnn.CoreCoord(0, 0))
+    return ttnn.cluster.read_reg(0, core.x, core.y, _CLOCK_REGISTER)
+
+
+def _clocks(device: ttnn.MeshDevice, work: Callable[[], object]) -> int:
+    start = _clock(device)
+    work()
+    return (_clock(device) - start) % 2**32
+
+
+def is_lock_step(runner: Runner) -> bool:
+    """A simulator that lets a busy core run ahead of the clock issues more than one instruction per clock."""
+    tensor = ttnn.allocate_tensor_on_device(ttnn.Shape([32, 32]), ttnn.bfloat16, ttnn.TILE_LAYOUT, runner.device)
+    program = ttnn.ProgramDescriptor([kernel(_PROBE, core_set(1, 1), ttnn.ComputeConfigDescriptor(), [], [])], [], [])
+    return _clocks(runner.device, lambda: ttnn.generic_op([tensor, tensor], program)) >= _PROBE_INSTRUCTIONS
+
+
+def layer_clocks(runner: Runner, feed: Feed) -> tuple[dict[str, int], Feed]:
+    """One frame's clocks by layer, and its outputs. Each layer counts the moves that lead up to it."""
+    runner.write([feed])
+    clocks: dict[str, int] = {}
+    for line in runner.program.frame:
+        spent = _clocks(runner.device, lambda: runner.execute(line))  # noqa: B023
+        clocks[line.layer] = clocks.get(line.layer, 0) + spent
+    return clocks, runner.outputs()[0]
+
+
+def layer_seconds(runner: Runner, repeats: int) -> dict[str, float]:
+    """Each layer's least time on the host's clock, launches included."""
+    seconds: dict[str, float] = {}
+    for _ in range(repeats):
+        start = time.perf_counter()
+        for line in runner.layers():
+            spent, start = time.perf_counter() - start, time.perf_counter()
+            seconds[line.layer] = min(spent, seconds.get(line.layer, spent))
+    return seconds
+
+
+def frame_seconds(runner: Runner, repeats: int) -> float:
+    """The device's time for one frame whose input is already there."""
+    slot = runner.next_slot() if runner.traced else None
+    ttnn.synchronize_device(runner.device)
+    start = time.perf_counter()
+    for _ in range(repeats):
+        runner.replay(slot) if slot else runner.frame()
+    ttnn.synchronize_device(runner.device)
+    return (time.perf_counter() - start) / repeats
+
+
+def launches(runner: Runner) -> list[tuple[str, str, str]]:
+    """The layer, name and arguments of each program that ttnn launches, in ttnn's own words."""
+    runner.frame()
+    found = []
+    for line in runner.program.frame:
+        ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
+        runner.execute(line)
+        nodes: list[dict[str, Any]] = ttnn.graph.end_graph_capture()
+        calls = [(node["params"]["name"], node) for node in nodes if node["node_type"] == "function_start"]
+        found += [(line.layer, name, " ".join(node["arguments"])) for name, node in calls if name.isalnum()]
+    return found

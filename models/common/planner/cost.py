@@ -1,0 +1,55 @@
+"""How long a kernel takes, from counts of what it does. The rates are in `rates.toml`."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+import tomlkit
+
+from ..targets import Target
+
+# A kernel's kind, and how often its busiest core does each thing.
+Work = tuple[str, Mapping[str, float]]
+
+# Clocks per count, by the unit that does it.
+Rates = Mapping[str, Mapping[str, float]]
+
+# Units overlap imperfectly: their times combine as this norm, between a sum (1) and a maximum (infinity).
+_OVERLAP = 4
+
+
+class Cost(NamedTuple):
+    clocks: float = 0.0  # on a lock-step simulator
+    seconds: float = 0.0  # on silicon
+    dram_bytes: float = 0.0
+    programs: int = 0
+
+    def plus(self, other: "Cost", times: int = 1) -> "Cost":
+        return Cost(
+            self.clocks + other.clocks * times,
+            self.seconds + other.seconds * times,
+            self.dram_bytes + other.dram_bytes * times,
+            self.programs + other.programs * times,
+        )
+
+
+def clocks(rates: Rates, counts: Mapping[str, float]) -> float:
+    """The `serial` unit adds to the others, which run side by side. Every kernel counts one `launch`."""
+    counts = {**counts, "launch": 1}
+    times = {unit: sum(rate * counts.get(key, 0) for key, rate in row.items()) for unit, row in rates.items()}
+    serial = times.pop("serial")
+    return serial + sum(time**_OVERLAP for time in times.values()) ** (1 / _OVERLAP)
+
+
+@cache
+def _rates() -> dict[str, dict[str, Rates]]:
+    return tomlkit.parse(files(__package__).joinpath("rates.toml").read_text(encoding="utf-8")).unwrap()
+
+
+def cost(work: Work, target: Target) -> Cost:
+    kind, counts = work
+    traffic = counts.get("dram_bytes", 0)
+    on_silicon = {**counts, "dram_clocks": traffic * target.ghz / target.dram_gb_per_s}
+    seconds = clocks(_rates()["silicon"][kind], on_silicon) / target.ghz * 1e-9
+    return Cost(clocks(_rates()["simulator"][kind], counts), seconds, traffic, 1)

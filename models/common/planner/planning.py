@@ -1,0 +1,124 @@
+"""From a traced graph and the user's settings to a plan: a given one, a shipped one, a cached one or a new one."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+
+from torch import Tensor
+
+from .. import rewrites
+from ..errors import InputError, nearest
+from ..files import home
+from ..graph.graph import Graph
+from ..plans.formats import with_formats
+from ..plans.overrides import OverrideSet
+from ..plans.plan import Plan, read_plan, write_plan
+from ..plans.rows import Row, keys_of
+from ..settings import Overrides, Settings
+from ..targets import TARGETS, Target
+from .search import Choice, schedule
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What suits one model. Any network runs without."""
+
+    rewrites: tuple[str, ...] = rewrites.DEFAULT
+    formats: Mapping[str, Overrides] = field(default_factory=dict)  # by preset
+    plans: Path | None = None  # the folder of shipped plans
+    name: str = ""
+
+    def plan_file(self, target: str, shapes: Shapes, preset: str) -> Path | None:
+        if not self.plans:
+            return None
+        images, _, height, width = shapes[0]
+        batch = f"-batch{images}" if images > 1 else ""
+        return self.plans / f"{self.name}-{target}-{height}x{width}{batch}-{preset}.toml"
+
+
+class Planning:
+    """`shapes` are the whole network's inputs; `is_part` says that `traced` is only one of its modules.
+
+    Formats come from the preset, then the recipe, the plan and the overrides. A plan file keeps every row that no
+    override touches. A shipped plan is the planner's own output, so with overrides it is planned anew.
+    """
+
+    def __init__(
+        self, traced: Graph, shapes: Shapes, settings: Settings, target: Target, recipe: Recipe, is_part: bool = False
+    ) -> None:
+        self.shapes, self.settings, self.target, self.is_part = shapes, settings, target, is_part
+        self.overrides = OverrideSet(settings.overrides)
+        as_shipped = not settings.overrides and not settings.replan and target in TARGETS.values()
+        shipped = recipe.plan_file(target.name, shapes, settings.preset)
+        self.source = settings.plan or (shipped if as_shipped and shipped and shipped.is_file() else None)
+        self.base = read_plan(self.source) if self.source else Plan()
+        self.rewrites = recipe.rewrites if self.base.rewrites is None else self.base.rewrites
+        self.graph = rewrites.rewritten(traced, self.rewrites, self.overrides.agree)
+        self._check(traced)
+        suited = OverrideSet(recipe.formats.get(settings.preset, {}))
+        self.rows: dict[str, Row] = {}
+        for op in self.graph.layers:
+            given, wanted = self.base.layers.get(op.name, Row()), self.overrides.row(op)
+            given = given if wanted == wanted.formats() else given.formats()
+            given = given.model_copy(update={"spill": None}) if is_part else given
+            self.rows[op.name] = with_formats(op, given | wanted, settings.preset, target, suited.row(op))
+
+    def _check(self, traced: Graph) -> None:
+        if self.base.target not in (None, self.target.name):
+            raise InputError(f"{self.source} is a plan for the {self.base.target}, not the {self.target.name}.")
+        if self.base.inputs not in (None, self.shapes):
+            made, given = ([list(shape) for shape in shapes or ()] for shapes in (self.base.inputs, self.shapes))
+            raise InputError(f"{self.source} is a plan for inputs of {made}, not {given}. Give its --size and --batch.")
+        if self.is_part:
+            return
+        self.overrides.check(self.graph.layers)
+        # An override can keep a rewrite from happening, and the plan's rows for that rewrite's ops then lapse.
+        known = {op.name: op for op in (*rewrites.rewritten(traced, self.rewrites).layers, *self.graph.layers)}
+        for name, row in self.base.layers.items():
+            if name not in known:
+                merged = next((op.name for op in known.values() if name in op.covers), None)
+                hint = f" It runs as part of '{merged}'." if merged else nearest(name, known)
+                raise InputError(f"{self.source}: there is no layer '{name}'.{hint}")
+            for key in row.given().keys() - keys_of(known[name]):
+                valid = ", ".join(sorted(keys_of(known[name])))
+                raise InputError(f"{self.source}: layer '{name}' has no '{key}'. Its keys: {valid}.")
+
+    @property
+    def asks_for_sharding(self) -> bool:
+        """Whether the user chose what only the search can approve or refuse."""
+        return bool(self.settings.plan) or any(row != row.formats() for row in self.overrides.rows.values())
+
+    def _cache_file(self) -> Path:
+        ops = [
+            (op.kind, *(value for key in fields(op) if not isinstance(value := getattr(op, key.name), Tensor)))
+            for op in self.graph.ops
+        ]
+        digest = sha256(repr((ops, self.graph.outputs, self.rows, self.target)).encode())
+        for path in sorted(Path(__file__).parent.glob("*.*")):
+            digest.update(path.read_bytes())
+        return home() / "plans" / f"{digest.hexdigest()[:24]}.toml"
+
+    @cached_property
+    def choices(self) -> tuple[Choice, ...]:
+        if self.settings.replan or all(row.slices is not None for row in self.rows.values()):
+            return schedule(self.graph, self.rows, self.target)
+        cached = self._cache_file()
+        with suppress(InputError, KeyError):
+            return schedule(self.graph, read_plan(cached).layers, self.target)
+        choices = schedule(self.graph, self.rows, self.target)
+        with suppress(InputError):  # A cache that cannot be written only costs time.
+            write_plan(self._plan(choices), cached)
+        return choices
+
+    def _plan(self, choices: tuple[Choice, ...]) -> Plan:
+        layers = {choice.job.op.name: self.rows[choice.job.op.name] | choice.row for choice in choices}
+        return Plan(target=self.target.name, inputs=self.shapes, rewrites=self.rewrites, layers=layers)
+
+    def plan(self, sharded: bool = True) -> Plan:
+        """Without `sharded` no search runs, and rows that nothing filled in have formats only."""
+        return self._plan(self.choices) if sharded else self._plan(()).model_copy(update={"layers": self.rows})

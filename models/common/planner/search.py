@@ -1,0 +1,123 @@
+"""A beam search through the layers in order. States that hold their tensors in the same places compete."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from ..errors import InputError
+from ..graph.graph import Graph
+from ..graph.ops import Op
+from ..plans.rows import Row
+from ..targets import Target
+from .cost import Cost
+from .jobs import Job, Jobs
+from .machine import DoesNotFit, Machine
+from .placement import DRAM
+
+_BEAM = 24
+_MOST_SLICES = 4096
+
+
+@dataclass(frozen=True)
+class Choice:
+    job: Job
+    spill: int
+    cost: Cost  # with the moves that lead up to the layer
+    peak: int  # bytes of L1
+
+    @property
+    def row(self) -> Row:
+        return Row(**self.job.keys, spill=self.spill)
+
+
+@dataclass(frozen=True)
+class _State:
+    machine: Machine
+    choices: tuple[Choice, ...]
+
+
+class LayerDoesNotFit(InputError):
+    def __init__(self, op: Op, target: Target, failure: DoesNotFit) -> None:
+        held = ", ".join(f"{buffer.tensor} {buffer.placement.bytes:,}" for buffer in failure.live)
+        super().__init__(
+            f"{op.name} does not fit the {target.name}'s L1, by {failure.excess:,} bytes per core. Live there: {held}."
+        )
+        self.op = op
+
+
+def price(cost: Cost, target: Target) -> float:
+    """What the search minimises: time on silicon and clocks on the simulator, so that neither buys the other."""
+    return cost.seconds * target.ghz * 1e9 + 2 * cost.clocks
+
+
+def schedule(graph: Graph, rows: Mapping[str, Row], target: Target) -> tuple[Choice, ...]:
+    """The cheapest way through the graph that keeps every key of `rows`, which must give all the formats."""
+    try:
+        return _Search(graph, rows, target, cautious=False).run()
+    except LayerDoesNotFit:
+        return _Search(graph, rows, target, cautious=True).run()
+
+
+class _Search:
+    """A cautious search always keeps a state with L1 empty, from which any layer can run in slices."""
+
+    def __init__(self, graph: Graph, rows: Mapping[str, Row], target: Target, cautious: bool) -> None:
+        self.graph, self.rows, self.target, self.cautious = graph, rows, target, cautious
+
+    def run(self) -> tuple[Choice, ...]:
+        states = [_State(Machine(self.graph, self.rows, self.target), ())]
+        for op in self.graph.layers:
+            states = self._advance(states, op)
+        return states[0].choices
+
+    def _price(self, state: _State) -> float:
+        return price(state.machine.cost, self.target)
+
+    def _advance(self, states: Sequence[_State], op: Op) -> list[_State]:
+        row = self.rows[op.name]
+        jobs = Jobs(op, self.graph[op.inputs[0]].shape, row, self.target)
+        self.failure: DoesNotFit | None = None
+        found: list[_State] = []
+        if not row.slices and row.shard != "interleaved":
+            found += self._extended(states, jobs.with_slices(0), row)
+        if row.slices != 0 and (self.cautious or not found or self.failure):
+            found += self._sliced(states, jobs, row)
+        if not found:
+            raise LayerDoesNotFit(op, self.target, self.failure) if self.failure else jobs.refusal()
+        best: dict[object, _State] = {}
+        for state in sorted(found, key=self._price):
+            best.setdefault(tuple(buffer.placement for buffer in state.machine.live.values()), state)
+        kept = list(best.values())
+        empty = [state for state in kept[_BEAM:] if not state.machine.in_l1] if self.cautious else []
+        return kept[:_BEAM] + empty[:1]
+
+    def _sliced(self, states: Sequence[_State], jobs: Jobs, row: Row) -> list[_State]:
+        """The fewest slices that fit, and the next number up, which leaves room for larger blocks."""
+        states = [*states[:2], *(state for state in states[2:] if not state.machine.in_l1)][:3]
+        found: list[_State] = []
+        for slices in [row.slices] if row.slices else (2**power for power in count()):
+            enough = bool(found)
+            found += self._extended(states, jobs.with_slices(slices), row)
+            if enough or slices > min(_MOST_SLICES, jobs.op.shape.n * jobs.op.shape.h):
+                break
+        return found
+
+    def _extended(self, states: Sequence[_State], jobs: Sequence[Job], row: Row) -> Iterator[_State]:
+        for job in jobs:
+            for state in states:
+                waiting = sum(
+                    held.placement.grid != DRAM and name not in job.op.inputs
+                    for name, held in state.machine.live.items()
+                )
+                spills = sorted({0, min(1, waiting), waiting}) if row.spill is None else [row.spill]
+                for spill in spills[-1:] if self.cautious and job.keys["slices"] else spills:
+                    machine = state.machine.fork()
+                    try:
+                        machine.run(job, spill)
+                    except DoesNotFit as failure:
+                        if not self.failure or failure.excess < self.failure.excess:
+                            self.failure = failure
+                        continue
+                    cost = machine.cost.plus(state.machine.cost, -1)
+                    yield _State(machine, (*state.choices, Choice(job, spill, cost, machine.peak)))
+                    break
