@@ -1,0 +1,88 @@
+"""`ttport pcc`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, format_filename
+
+from ..common.errors import CheckFailed, InputError, nearest
+from . import options
+
+if TYPE_CHECKING:
+    from ..common.pcc.report import Report
+    from ..common.port import Ported
+
+
+def command(
+    model: options.Model,
+    input_path: Annotated[
+        Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
+    ] = None,
+    module: Annotated[str | None, Option(metavar="NAME", help="Only this part, on the inputs that it gets.")] = None,
+    min_pcc: Annotated[
+        float | None, Option(help="Exit with 1 if an output's PCC is lower, or if a kernel is wrong.")
+    ] = None,
+    against: Annotated[
+        Path | None, Option(metavar="OLD.json", help="Show what changed since this report.", readable=False)
+    ] = None,
+    reproduce: Annotated[str | None, Option(metavar="OP", help="Write a test of this op in plain ttnn.")] = None,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    batch: options.Batch = 1,
+    backend: options.Backend = "auto",
+    target: options.Target = None,
+    device_id: options.DeviceId = 0,
+    plan: options.PlanFile = None,
+    preset: options.Preset = "accurate",
+    overrides: options.Set = None,
+    out: options.Out = Path("out/pcc"),
+) -> None:
+    """Compare every op with the float32 reference, and name the one that is to blame."""
+    settings = options.settings(backend, target, device_id, plan, preset, overrides)
+    if min_pcc is not None and not -1 <= min_pcc <= 1:
+        raise InputError(f"--min-pcc {min_pcc}: a PCC lies between -1 and 1, such as 0.99.")
+
+    from ..common.pcc.page import write_page
+    from ..common.pcc.report import read_report, write_report
+    from ..common.pcc.terminal import print_report
+    from ..common.pcc.tracker import check_backend
+    from .networks import load_network
+
+    check_backend(backend)
+    earlier = read_report(against) if against else None
+    network = load_network(model, weights, size, batch, input_path)
+    with network.port(settings, module) as ported:
+        reproduction = _reproduce(ported, reproduce, out) if reproduce else None
+        report = ported.compare(*(ported.example_inputs if module else network.inputs))
+    names = {"model": f"{model} ({module})" if module else model, "weights": format_filename(network.weights)}
+    report = report.model_copy(update=names)
+    print_report(report, earlier)
+    write_report(report, out / "report.json")
+    write_page(report, out / "report.html", earlier)
+    print(f"Look at {format_filename(out / 'report.html')}")
+    if reproduction:
+        print(f"The test of {reproduce} is {format_filename(reproduction)}")
+    if min_pcc is not None:
+        _gate(report, min_pcc)
+
+
+def _reproduce(ported: "Ported", name: str, out: Path) -> Path:
+    """`name` is an op, or a layer that was merged into one."""
+    from ..common.export.reproduce import write_reproduction
+
+    ops = {layer: op.name for op in ported.graph.layers for layer in op.covers}
+    ops |= {op.name: op.name for op in ported.graph.layers}
+    if name not in ops:
+        raise InputError(f"--reproduce {name}: the device computes no such op.{nearest(name, ops)}")
+    return write_reproduction(ported, ops[name], out)
+
+
+def _gate(report: "Report", min_pcc: float) -> None:
+    from ..common.pcc.report import Verdict
+
+    if report.output_pcc < min_pcc:
+        spread = "" if report.worst_op else " For error that builds up over many ops, try `ttport plan --min-pcc`."
+        raise CheckFailed(f"The output PCC, {report.output_pcc:.6f}, is below --min-pcc {min_pcc}.{spread}")
+    # PCC is blind to scale and offset, so a wrong result can reach any minimum.
+    if report.worst_op and report[report.worst_op].verdict is Verdict.WRONG_KERNEL:
+        raise CheckFailed(f"The output PCC reaches --min-pcc {min_pcc}, but {report.worst_op} is a wrong kernel.")

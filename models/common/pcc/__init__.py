@@ -1,0 +1,1 @@
+"""Per-op comparison of a ported network with its float reference."""

@@ -1,0 +1,143 @@
+"""Runs the production program beside the float32 one, and compares them op by op."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from ..emulator.executor import Emulator
+from ..errors import InputError
+from ..graph.ops import Input
+from ..metrics import agreement
+from ..plans.formats import tensor_dtypes
+from ..plans.rows import Row
+from .advice import Advice, advise
+from .report import ErrorMap, OpReport, OutputReport, Report
+from .verdict import Trial, judge
+
+if TYPE_CHECKING:
+    from ..port import Ported
+
+_MAPPED_OPS = 4
+_MAP_SIDE = 160
+# Float32 rounding stays far below this relative error.
+_REWRITE_TOLERANCE = 0.01
+
+
+def check_backend(backend: str) -> None:
+    if backend in ("reference", "mock"):
+        raise InputError(f"The {backend} backend has no device numerics to compare. Use emulator, simulator or card.")
+
+
+@torch.no_grad()
+def compare(ported: "Ported", inputs: Sequence[Tensor]) -> Report:
+    check_backend(ported.backend)
+    graph = ported.graph
+    # Copies, because a module may change its inputs in place.
+    returned = pytree.tree_leaves(ported.module(*(x.detach().to(torch.float32, copy=True) for x in inputs)))
+    expected = {name: x.reshape(graph[name].shape) for name, x in zip(graph.outputs, returned, strict=True)}
+    ops: list[OpReport] = []
+    outputs: list[OutputReport] = []
+    worst = _Worst()
+    rewrites_agree = True
+    for trial, reference in track(ported, inputs):
+        ops.append(_op_report(trial, reference, isinstance(ported.executor, Emulator)))
+        worst.consider(trial, ops[-1])
+        if (name := trial.op.name) in expected:
+            figures = agreement(expected[name], trial.result)
+            outputs.append(OutputReport(op=name, pcc=figures.pcc, error=figures.error))
+            rewrites_agree &= agreement(expected[name], reference).error < _REWRITE_TOLERANCE
+    advice = _conclusion(worst, ops, rewrites_agree)
+    return Report(
+        model=type(ported.module).__name__,
+        backend=ported.backend,
+        target=ported.target.name,
+        inputs=tuple(tuple(x.shape) for x in inputs),
+        output_pcc=min(output.pcc for output in outputs),
+        worst_op=worst.culprit[1].name if worst.culprit else None,
+        finding=advice.finding,
+        suggestion=advice.suggestion,
+        rewrites_agree=rewrites_agree,
+        outputs=tuple(outputs),
+        ops=tuple(ops),
+        error_maps={op.name: error_map for op, error_map in worst.mapped},
+    )
+
+
+def track(ported: "Ported", inputs: Sequence[Tensor]) -> Iterator[tuple[Trial, Tensor]]:
+    """Each op as the device ran it, with the float32 graph's result. Holds only the tensors that are still needed."""
+    graph, rows = ported.graph, ported.plan.layers
+    dtypes, feed = tensor_dtypes(graph, rows), graph.feed(inputs)
+    # The device's own order, so that no comparison has to reorder a tensor.
+    references = graph.walk({name: x.contiguous(memory_format=torch.channels_last) for name, x in feed.items()})
+    live: dict[str, Tensor] = {}
+    for (op, result), (_, reference) in zip(ported.executor.tap(feed), references, strict=True):
+        given = [feed[op.name]] if isinstance(op, Input) else [live[name] for name in op.inputs]
+        live = {name: x for name, x in live.items() if not (name in op.inputs and graph.last_use(name, op))}
+        live[op.name] = result
+        yield Trial(op, rows.get(op.name, Row()), dtypes, ported.target, given, result), reference
+
+
+def _op_report(trial: Trial, reference: Tensor, is_emulated: bool) -> OpReport:
+    op, result, grid = trial.op, trial.result, trial.row.grid
+    cumulative = agreement(reference, result)
+    verdict, emulated_error = judge(trial, cumulative, is_emulated)
+    finite = result.sum().isfinite()
+    return OpReport(
+        name=op.name,
+        kind=op.kind,
+        verdict=verdict,
+        local_pcc=trial.local.pcc,
+        cumulative_pcc=cumulative.pcc,
+        local_error=trial.local.error,
+        cumulative_error=cumulative.error,
+        emulated_error=emulated_error,
+        nans=0 if finite else int(result.isnan().sum()),
+        infs=0 if finite else int(result.isinf().sum()),
+        shape=op.shape,
+        covers=op.covers,
+        cores=math.prod(map(int, grid.split("x"))) if grid else None,
+        row={"dtype": trial.dtypes[op.name], **trial.row.given()},
+    )
+
+
+class _Worst:
+    """Keeps what the report needs of the worst ops so far, since their tensors are gone by its end."""
+
+    def __init__(self) -> None:
+        self.mapped: list[tuple[OpReport, ErrorMap]] = []
+        self.culprit: tuple[Trial, OpReport] | None = None
+
+    def consider(self, trial: Trial, op: OpReport) -> None:
+        place = sum(other.severity >= op.severity for other, _ in self.mapped)
+        if place < _MAPPED_OPS and (op.local_error or op.verdict.blames):
+            self.mapped.insert(place, (op, _error_map(trial.exact, trial.result)))
+            del self.mapped[_MAPPED_OPS:]
+        if place == 0 and op.verdict.blames:
+            self.culprit = trial, op
+
+
+def _error_map(exact: Tensor, result: Tensor) -> ErrorMap:
+    squares = (result - exact).square_()
+    if not squares.sum().isfinite():
+        alike = (exact == result) | exact.isnan() & result.isnan()
+        squares = squares.nan_to_num_(math.inf, math.inf).masked_fill_(alike, 0)
+    positions = squares.mean(1).flatten(0, 1)
+    shrink = math.ceil(max(positions.shape) / _MAP_SIDE)
+    positions = F.avg_pool2d(positions[None], shrink, ceil_mode=True)[0]
+    return ErrorMap(by_position=positions.sqrt().tolist(), by_channel=squares.mean((0, 2, 3)).sqrt().tolist())
+
+
+def _conclusion(worst: _Worst, ops: Sequence[OpReport], rewrites_agree: bool) -> Advice:
+    finding, suggestion = advise(*worst.culprit) if worst.culprit else Advice("No op is to blame.")
+    if (others := sum(op.verdict.blames for op in ops) - 1) > 0:
+        finding += f" {others} more {'op is' if others == 1 else 'ops are'} to blame."
+    if not rewrites_agree:
+        finding += (
+            " Even in float32 the traced and rewritten graph differs from the module: try a plan without rewrites."
+        )
+    return Advice(finding, suggestion)
