@@ -8,13 +8,13 @@ from torch import Tensor
 
 from ..executor import Feed
 from ..graph.graph import Evaluate, Graph
-from ..graph.ops import FUNCTIONS, Conv, Input, Map, MaxPool, Move, Op
+from ..graph.ops import BINARY, FUNCTIONS, Conv, Input, Map, MaxPool, Move, Op, Step
 from ..lowering.mish import quick_mish
 from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
 from ..targets import Target
 from .conv import EmulatedConv
-from .numbers import BLOCK_BITS, converted, packed
+from .numbers import BFLOAT16_BITS, BLOCK_BITS, converted, packed, truncated
 
 
 def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
@@ -30,19 +30,27 @@ def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
         with torch.no_grad():
             return EmulatedConv(op, row)
     if isinstance(op, Map):
-        return partial(_map, op, row, "float32" if "float32" in formats else "bfloat16")
+        return partial(_map, op, row, "float32" in formats)
     if isinstance(op, Move | MaxPool) and len(formats) == 1 and dtype not in BLOCK_BITS:
         return op.run
     return lambda *inputs: packed(op.run(*inputs), dtype)
 
 
-def _map(op: Map, row: Row, register: str, x: Tensor, *others: Tensor) -> Tensor:
+def _map(op: Map, row: Row, wide: bool, x: Tensor, *others: Tensor) -> Tensor:
+    """Each step leaves its result in a register, which is bfloat16 unless the map is `wide`."""
     operands = iter(others)
     for number, step in enumerate(op.steps):
-        function = quick_mish if step.function == "mish" and row.approximate else FUNCTIONS[step.function]
-        x = converted(x, register, 1) if number else x
+        quick = step.function == "mish" and bool(row.approximate)
+        function = quick_mish if quick else FUNCTIONS[step.function]
         x = function(x, *([next(operands)] if step.takes_input else step.parameters))
-    return packed(x, row.dtype or register)
+        if not wide:
+            x = truncated(x, BFLOAT16_BITS) if quick or _truncates(step, number) else converted(x, "bfloat16", 1)
+    return x if row.dtype is None or row.dtype == ("float32" if wide else "bfloat16") else packed(x, row.dtype)
+
+
+def _truncates(step: Step, number: int) -> bool:
+    """The vector unit's arithmetic rounds only a product of two tensors. A first sum is the matrix unit's."""
+    return step.function in BINARY and step != Step("mul") and (step, number) != (Step("add"), 0)
 
 
 class Emulator:
@@ -55,8 +63,11 @@ class Emulator:
     def evaluate(self, op: Op, *inputs: Tensor) -> Tensor:
         return self._kernels[op.name](*inputs)
 
+    def uploaded(self, feed: Feed) -> Feed:
+        return {name: self._kernels[name](x) for name, x in feed.items()}
+
     def tap(self, feed: Feed) -> Iterator[tuple[Op, Tensor]]:
-        return self.graph.walk({name: self._kernels[name](x) for name, x in feed.items()}, self.evaluate)
+        return self.graph.walk(self.uploaded(feed), self.evaluate)
 
     def stream(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
         for feed in feeds:
