@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..executor import Feed
 from ..graph.graph import Evaluate, Graph
-from ..graph.ops import BINARY, FUNCTIONS, Conv, Input, Map, MaxPool, Move, Op, Step
+from ..graph.ops import BINARY, FUNCTIONS, AvgPool, Conv, Input, Map, MaxPool, Move, Op, Step
 from ..lowering.mish import quick_mish
 from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
@@ -31,6 +31,11 @@ def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
             return EmulatedConv(op, row)
     if isinstance(op, Map):
         return partial(_map, op, row, "float32" in formats)
+    if isinstance(op, AvgPool):
+        # ttnn multiplies by the reciprocal of the window's size, cut to bfloat16.
+        size = op.kernel[0] * op.kernel[1]
+        gain = size * truncated(torch.tensor(1 / size), BFLOAT16_BITS)
+        return lambda x: packed(op.run(x) * gain, dtype)
     if isinstance(op, Move | MaxPool) and len(formats) == 1 and dtype not in BLOCK_BITS:
         return op.run
     return lambda *inputs: packed(op.run(*inputs), dtype)

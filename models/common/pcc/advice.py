@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..graph.ops import Constant, Input
+from ..graph.ops import Constant, Input, Map
 from ..plans.rows import Row
 from .report import OpReport, Verdict
-from .verdict import PRECISION_FLOOR, Trial
+from .verdict import Trial, loses_precision
 
 # The next better value of each format key.
 _BETTER: dict[str, dict[object, object]] = {
@@ -56,9 +56,9 @@ def _options(assignments: tuple[str, ...]) -> str:
 
 
 def _better_formats(trial: Trial) -> tuple[Row, float]:
-    """Take the step that helps most, until the error is small or no step helps."""
+    """Take the step that helps most, until the op is no longer to blame or no step helps."""
     change, error = Row(), trial.local.error
-    while error > PRECISION_FLOOR:
+    while loses_precision(trial, trial.row | change, error):
         options = [change | step for step in _steps(trial, trial.row | change)]
         errors = [trial.error_with(trial.row | option) for option in options]
         if not errors or min(errors) > _WORTHWHILE * error:
@@ -69,6 +69,8 @@ def _better_formats(trial: Trial) -> tuple[Row, float]:
 
 
 def _steps(trial: Trial, row: Row) -> Iterator[Row]:
+    if isinstance(trial.op, Map) and row.dtype == "bfloat16" and trial.target.accumulates:
+        yield Row(dtype="float32")
     for key, value in row.given().items():
         if value in _BETTER.get(key, ()) and (key != "accumulate" or trial.target.accumulates):
             yield Row.model_validate({key: _BETTER[key][value]})

@@ -34,6 +34,9 @@ def write_page(report: Report, path: Path, against: Report | None = None) -> Non
     page = template.render(
         report=report,
         columns=COLUMNS,
+        # Constants start afresh in mid-network, so the curves leave them out.
+        charted=[op for op in report.ops if op.kind != "constant" or op.verdict.blames],
+        numbers={op.name: number for number, op in enumerate(report.ops, 1)},
         ticks=[1 - 10.0**-nines for nines in range(_NINES + 1)],
         earlier={op.name: op for op in against.ops} if against else {},
         changes=changes(against, report) if against else None,

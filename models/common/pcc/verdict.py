@@ -23,7 +23,9 @@ KERNEL_SLACK = 0.01
 # The same for the single worst element, which finds a fault that is too small in area to move the mean.
 PEAK_MARGIN, PEAK_SLACK = 10.0, 0.05
 # Formats lose precision if they cost this many times the error of the presets' formats, and at least the floor.
-PRECISION_MARGIN, PRECISION_FLOOR = 2.5, 0.01
+PRECISION_MARGIN, PRECISION_FLOOR = 2.0, 0.01
+# A bfloat8_b result is an ordinary choice, and costs about 1% by itself.
+BLOCK_FORMAT_FLOOR = 0.03
 # An error of this size is too much in any format.
 PRECISION_CEILING = 0.15
 # An op that is not to blame has inherited an error if its cumulative PCC is below this.
@@ -64,7 +66,7 @@ def judge(trial: Trial, cumulative: Agreement, is_emulated: bool) -> tuple[Verdi
         model = trial.emulate(trial.row)
         explained = agreement(trial.exact, model)
         wrong = _far_from(model, explained, trial)
-    if wrong or _loses_precision(trial):
+    if wrong or trial.local.strays or loses_precision(trial, trial.row, trial.local.error):
         # The device and torch spread a NaN in different ways, so no op answers for one that it was given.
         if all(x.isfinite().all() for x in trial.inputs):
             return Verdict.WRONG_KERNEL if wrong else Verdict.LOST_PRECISION, explained.error
@@ -88,11 +90,11 @@ def _far_from(model: Tensor, explained: Agreement, trial: Trial) -> bool:
     )
 
 
-def _loses_precision(trial: Trial) -> bool:
-    error = trial.local.error
-    if trial.local.strays or error > PRECISION_CEILING:
+def loses_precision(trial: Trial, row: Row, error: float) -> bool:
+    """Whether the formats of `row` are to blame if they give the op this local error."""
+    if error > PRECISION_CEILING:
         return True
-    if error < PRECISION_FLOOR:
+    if error < (BLOCK_FORMAT_FLOOR if row.dtype == "bfloat8_b" else PRECISION_FLOOR):
         return False
-    usual = [trial.row | with_formats(trial.op, Row(), preset, trial.target) for preset in PRESETS]
-    return trial.row not in usual and all(error > PRECISION_MARGIN * trial.error_with(row) for row in usual)
+    usual = [row | with_formats(trial.op, Row(), preset, trial.target) for preset in PRESETS]
+    return row not in usual and all(error > PRECISION_MARGIN * trial.error_with(other) for other in usual)

@@ -1,0 +1,84 @@
+"""In both models, each fault is blamed on its op and on no other."""
+
+import copy
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.utils import _pytree as pytree
+from ttport.common.emulator.executor import Emulator
+from ttport.common.pcc.tracker import track
+from ttport.common.plans.rows import Row
+from ttport.common.settings import Settings
+from ttport.unet_brain_mri import samples as scans
+from ttport.unet_brain_mri.checkpoint import load_unet
+from ttport.unet_brain_mri.device import TtUNet
+from ttport.yolov4 import samples as photos
+from ttport.yolov4.device import TtYolov4
+from ttport.yolov4.synthetic import synthesise
+
+SIZE = (96, 96)
+EMULATOR = Settings("emulator")
+
+
+@pytest.fixture(scope="module", params=["unet", "yolov4"])
+def model(request):
+    if request.param == "unet":
+        ported = TtUNet(load_unet(None), SIZE, settings=EMULATOR, sample=scans.sample_input(None, SIZE))
+        ops = {"conv": "encoder3.enc3conv2", "pool": "pool2", "late": "conv"}
+    else:
+        network = synthesise("yolov4", SIZE, classes=3)
+        ported = TtYolov4(network, SIZE, settings=EMULATOR, sample=photos.sample_input(None, SIZE))
+        ops = {"conv": "down3.res.2.b.conv", "pool": "neck.spp.pool5", "late": "head.out16.hidden.act"}
+    with ported:
+        yield SimpleNamespace(ported=ported, **ops)
+
+
+def scrambled(x):
+    """One of 64 block shards, with its values in reverse."""
+    rows, channels = -(-x.shape[2] // 8), x.shape[1] // 8
+    shard = x[:, channels : 2 * channels, x.shape[2] // 2 :][:, :, :rows]
+    shard.copy_(shard.flip(1, 2, 3))
+    return x
+
+
+def with_nan(x):
+    x[0, 0, 1, 1] = torch.nan
+    return x
+
+
+def blame(report):
+    return report.worst_op, [(op.name, op.verdict) for op in report.blamed]
+
+
+def test_a_healthy_run_blames_nothing(model):
+    report = model.ported.compare()
+    assert blame(report) == (None, [])
+    assert report.rewrites_agree
+    assert 0.9 < report.output_pcc < 1
+
+
+def test_the_tracked_outputs_are_the_production_ones(model):
+    ported = model.ported
+    tracked = ported.graph.collect((trial.op, trial.result) for trial, _ in track(ported, ported.example_inputs))
+    pairs = map(pytree.tree_leaves, (ported.graph.returned(tracked), ported(*ported.example_inputs)))
+    assert all(a.equal(b) for a, b in zip(*pairs, strict=True))
+
+
+def test_four_bit_weights_lose_precision(model):
+    ported, plan = copy.copy(model.ported), model.ported.plan
+    layers = plan.layers | {model.conv: plan.layers[model.conv] | Row(weights_dtype="bfloat4_b")}
+    ported.plan = plan.model_copy(update={"layers": layers})
+    ported.executor = Emulator(ported.graph, layers, ported.target)
+    report = ported.compare()
+    assert blame(report) == (model.conv, [(model.conv, "lost precision")])
+    assert report.suggestion == (f"{model.conv}.weights_dtype=bfloat8_b",)
+
+
+@pytest.mark.parametrize(("where", "fault"), [("pool", scrambled), ("late", lambda x: 2 * x), ("conv", with_nan)])
+def test_a_wrong_kernel(model, planted, where, fault):
+    name = getattr(model, where)
+    report = planted(model.ported, name, fault).compare()
+    assert blame(report) == (name, [(name, "wrong kernel")])
+    assert report[name].nans == (fault is with_nan)
+    assert next(iter(report.error_maps)) == name
