@@ -45,15 +45,17 @@ class DecodeScale(nn.Module):
 
     def forward(self, logits: Tensor) -> Decoded:
         offsets = logits.index_select(1, self.centre_channels).sigmoid()
-        centres = offsets * (self.scale.scale_x_y * self.scale.stride) + self._origins(*logits.shape[2:])
+        # `scale_x_y` widens a centre's range on both sides of its cell.
+        stride, reach = self.scale.stride, self.scale.scale_x_y * self.scale.stride
+        centres = offsets * reach - (reach - stride) / 2 + self._origins(*logits.shape[2:])
         sizes = logits.index_select(1, self.size_channels).exp() * self.anchors
         objectness = logits.index_select(1, self.object_channels).sigmoid()
         return centres, sizes, logits.index_select(1, self.class_channels).sigmoid() * objectness
 
     def _origins(self, height: int, width: int) -> Tensor:
-        """Where each cell's range of centres starts. `scale_x_y` widens that range on both sides of the cell."""
+        """Each cell's corner. These have few significant bits, so a device reads them exactly."""
         cells = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy"))
-        return ((cells - (self.scale.scale_x_y - 1) / 2) * self.scale.stride).repeat(1, ANCHORS_PER_CELL, 1, 1)
+        return (cells * self.scale.stride).float().repeat(1, ANCHORS_PER_CELL, 1, 1)
 
 
 class Decode(nn.Module):

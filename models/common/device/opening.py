@@ -59,6 +59,7 @@ class Opening:
             "TT_METAL_DISABLE_SFPLOADMACRO": "1" if self.backend != "card" else None,
             "TT_METAL_SLOW_DISPATCH_MODE": "1" if simulated and not self.traced else None,
             "TT_METAL_VISIBLE_DEVICES": str(self.device_id) if self.backend == "card" else None,
+            "TT_METAL_INSPECTOR": "0",
             "TT_METAL_INSPECTOR_RPC": "0",
             "TT_METAL_DISABLE_BACKTRACE": "1",
             "TT_LOGGER_LEVEL": "error",

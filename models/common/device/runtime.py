@@ -112,16 +112,15 @@ class Copy:
 
 
 def elementwise(source: str, operands: list[ttnn.Tensor], result: ttnn.Tensor, wide: bool) -> None:
-    """Run a compute kernel over tensors that are sharded alike. `wide` computes in float32."""
+    """Run a compute kernel over tensors that are sharded alike. `wide` computes in float32.
+
+    A float32 operand is read to 11 significant bits: the simulator aborts on ttnn's way of reading all 24.
+    """
     spec = result.memory_config().shard_spec
     buffers = []
     config = ttnn.ComputeConfigDescriptor(fp32_dest_acc_en=wide, bfp8_pack_precise=True)
-    unpacking = [ttnn.UnpackToDestMode.Default] * 64
     for index, tensor in (*enumerate(operands), (16, result)):
         buffers.append(ttnn.cb_descriptor_from_sharded_tensor(index, tensor))
         buffers[-1].format_descriptors = [ttnn.CBFormatDescriptor(index, tensor.dtype, TILE_BYTES[tensor.dtype])]
-        if tensor.dtype == ttnn.float32:
-            unpacking[index] = ttnn.UnpackToDestMode.UnpackToDestFp32
-    config.unpack_to_dest_mode = unpacking
     compute = kernel(source, spec.grid, config, [], [spec.shape[0] * spec.shape[1] // 1024])
     ttnn.generic_op([*operands, result], ttnn.ProgramDescriptor([compute], [], buffers))

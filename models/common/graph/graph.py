@@ -53,10 +53,13 @@ class Graph:
         return self.users[name][-1] is op
 
     def replacing(self, old: Op, new: Iterable[Op]) -> "Graph":
-        """The graph with `new` in the place of `old`, less any op left unused. The last of `new` takes its users."""
+        """The graph with `new` in the place of `old`, less any op left unused.
+
+        The last of `new` takes its users, unless that was in the graph already and another one has `old`'s name.
+        """
         new = tuple(new)
-        result = new[-1].name
         names = {op.name for op in new}
+        result = old.name if old.name in names and new[-1].name in self else new[-1].name
         ops: list[Op] = []
         for op in self.ops:
             if op is old:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..graph.ops import Map, Step
 from ..planner.placement import TILE, Placement
+from . import mish
 
 
 class Function(NamedTuple):
@@ -20,9 +21,9 @@ def _stock(name: str, instructions: int, header: str, parameters: str = "", mode
     return Function(f"{name}_tile_init{mode}()", f"{name}_tile{mode}(t{parameters})", instructions, header)
 
 
-def _own(name: str, instructions: int) -> Function:
+def _own(name: str, instructions: int, parameter: str = "0") -> Function:
     """One of `kernels/activations.cpp`."""
-    return Function(f"OWN_INIT({name})", f"OWN_CALL({name}, t)", instructions, "")
+    return Function(f"OWN_INIT({name}, {parameter})", f"OWN_CALL({name}, t)", instructions, "")
 
 
 _SCALAR = "eltwise_unary/binop_with_scalar.h"
@@ -36,9 +37,9 @@ _UNARY = {
     "exp": _stock("exp", 26, "eltwise_unary/exp.h", mode="<false>"),
     "gelu": _stock("gelu", 50, "eltwise_unary/gelu.h", mode="<false>"),
     "hardsigmoid": _stock("hardsigmoid", 14, "eltwise_unary/activations.h"),
-    "hardswish": _own("hardswish", 12),
-    "leaky_relu": _stock("leaky_relu", 7, "eltwise_unary/relu.h", ", {0}"),
-    "mish": _stock("mish", 58, "eltwise_unary/mish.h", mode="<false>"),
+    "hardswish": _own("hardswish", 7),
+    "leaky_relu": _own("leaky_relu", 7, "{0}"),
+    "mish": _own("mish", 20),
     "relu": _stock("relu", 6, "eltwise_unary/relu.h"),
     "sigmoid": _stock("sigmoid", 40, "compute_kernel_api.h"),
     "silu": _stock("silu", 44, "compute_kernel_api.h"),
@@ -55,6 +56,10 @@ def _function(step: Step, approximate: bool) -> Function:
     if step.takes_input:
         name = step.function
         return Function(f"{name}_binary_tile_init()", f"{name}_binary_tile(t, t + BLOCK, t)", 12)
+    if step.function == "mish" and approximate:
+        return _own("quick_mish", 6)
+    if step.function == "leaky_relu" and 0 <= step.parameters[0] <= 1:
+        return _own("gentle_relu", 5, "{0}")
     return _UNARY[step.function]
 
 
@@ -101,8 +106,8 @@ def kernel(op: Map | None, approximate: bool, sources: Sequence[Placement], resu
             operand += 1
         function = _function(step, approximate)
         headers.add(function.header)
-        call = function.call.format(*map(_bits, step.parameters))
-        lines += [f"{function.init};", f"for (uint32_t t = 0; t < count; ++t) {{ {call}; }}"]
+        init, call = (text.format(*map(_bits, step.parameters)) for text in (function.init, function.call))
+        lines += [f"{init};", f"for (uint32_t t = 0; t < count; ++t) {{ {call}; }}"]
     change = (sources[0].layout, result.layout)
     defines = {
         "BLOCK": block_tiles(op, sources, result),
@@ -113,9 +118,14 @@ def kernel(op: Map | None, approximate: bool, sources: Sequence[Placement], resu
         "STEPS": " \\\n    ".join(["", *lines]),
     }
     source = [f'#include "api/compute/{header}"' for header in sorted(headers) if header]
-    source += [kernel_source("activations.cpp")] if "" in headers else []
+    source += [_activations()] if "" in headers else []
     source += [f"#define {name} {value}" for name, value in defines.items()]
     return Kernel("\n".join([*source, kernel_source("map.cpp")]), wide)
+
+
+def _activations() -> str:
+    quick = {"SCALE": mish.SCALE, "SHIFT": mish.SHIFT, "SLOPE": mish.SLOPE, "TABLE": ", ".join(map(hex, mish.TABLE))}
+    return "".join(f"#define QUICK_{name} {value}\n" for name, value in quick.items()) + kernel_source("activations.cpp")
 
 
 def kernel_source(name: str) -> str:

@@ -118,7 +118,8 @@ class Jobs:
         op = self.op
         pixels, columns = len(slices[0].writes) // fold, parts(op.shape.c, TILE)
         is_pool = isinstance(op, Window) and not isinstance(op, Conv)
-        layouts = ("tile", "row_major") if self.dtype != "bfloat8_b" else ("tile",)
+        # Block formats exist only as tiles. Untilizing float32 in a later kernel would cut it short.
+        layouts = {"bfloat8_b": ("tile",), "float32": ("row_major",)}.get(self.dtype, ("tile", "row_major"))
         for layout in self._choose("layout", layouts if fold == 1 else ("row_major",)):
             options = {}
             for shard in ("height", "block", "width") if fold == 1 else ("height",):

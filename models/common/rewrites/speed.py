@@ -1,6 +1,7 @@
 """Rewrites that compute the same result with less work or less L1."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 from ..graph.graph import Graph
 from ..graph.ops import Concat, Conv, Map, MaxPool, Op, Step
@@ -15,19 +16,18 @@ def _reach(op: Op) -> int:
 
 
 def chain_pools(graph: Graph, op: Op) -> list[Op] | None:
-    """A wide max pool starts from a narrower one of the same tensor: 5, 9 and 13 become three of 5."""
+    """Each max pool of one tensor starts from the next narrower one: 5, 9 and 13 become three of 5."""
     if not _reach(op):
         return None
-    order = graph.ops.index
-    reaches = {op.inputs[0]: 0}
-    for earlier in graph.ops[: order(op)]:
-        if _reach(earlier) and earlier.inputs[0] in reaches:
-            reaches[earlier.name] = reaches[earlier.inputs[0]] + _reach(earlier)
-    source = max((name for name, reach in reaches.items() if reach < _reach(op)), key=reaches.__getitem__)
-    if source == op.inputs[0]:
+    pools = {_reach(user): user for user in graph.users[op.inputs[0]] if _reach(user)}
+    if len(pools) < 2 or op is not next(filter(_reach, graph.users[op.inputs[0]])) or pools[_reach(op)] is not op:
         return None
-    rest = _reach(op) - reaches[source]
-    return [replace(op, inputs=(source,), kernel=(2 * rest + 1,) * 2, padding=(rest,) * 4)]  # type: ignore[call-arg]
+    chain: list[Op] = []
+    for before, reach in pairwise([0, *sorted(pools)]):
+        source, rest = chain[-1].name if chain else op.inputs[0], reach - before
+        window = {"kernel": (2 * rest + 1,) * 2, "padding": (rest,) * 4}
+        chain.append(replace(pools[reach], inputs=(source,), **window))  # type: ignore[arg-type]
+    return chain
 
 
 def split_concat_conv(graph: Graph, op: Op) -> list[Op] | None:

@@ -10,15 +10,18 @@
 #include "api/compute/tilize.h"
 
 constexpr uint32_t RESULT = 16;
+uint32_t loaded = 0;  // the operand whose format the unpacker has
 
 inline void load_operand(uint32_t operand, uint32_t first, uint32_t count, uint32_t to) {
-    reconfig_data_format_srca(operand);
+    reconfig_data_format_srca(loaded, operand);
+    loaded = operand;
     copy_init(operand);
     for (uint32_t t = 0; t < count; ++t) copy_tile(operand, first + t, to + t);
 }
 
 inline void add_operands(uint32_t first, uint32_t count) {
     reconfig_data_format(0, 1);
+    loaded = 0;
     add_init(0, 1);
     for (uint32_t t = 0; t < count; ++t) add_tiles(0, 1, first + t, first + t, t);
 }
