@@ -10,7 +10,7 @@ from scipy.ndimage import affine_transform
 from ..common.errors import InputError
 from . import images, nifti
 from .dicom import choose_series, list_series, read_series
-from .discovery import Case, find_cases, stem
+from .discovery import Case, common_folder, find_cases, stem
 from .scan import MIN_SIDE, UNLABELLED, Reject, Scan, skipping
 
 
@@ -41,7 +41,7 @@ def read_scans(cases: Iterable[Case], reject: Reject = refuse, chosen: Sequences
 def _read(case: Case, series: Path | str | None, reject: Reject) -> Iterator[Scan]:
     if case.kind == "dicom":
         if found := list_series(case.files, reject):
-            chosen = choose_series(case.files[0].parent, found, str(series or ""))
+            chosen = choose_series(common_folder(case.files), found, str(series or ""))
             yield from filter(None, [read_series(case.name, chosen, reject)])
     elif series:
         raise InputError(f"{series}: no such file or folder, and {case.files[0]} is not DICOM, so it has no series.")

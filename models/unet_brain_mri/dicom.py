@@ -1,6 +1,7 @@
 """Volumes held as DICOM series, one slice per file or enhanced multi-frame."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,14 @@ def list_series(files: Sequence[Path], reject: Reject) -> list[Series]:
     if others == len(files):
         raise InputError(f"{files[0]} is DICOM, but holds no image.")
     return sorted(found.values(), key=lambda series: series.number.zfill(12))
+
+
+def identify(path: Path) -> tuple[str, str]:
+    """The UIDs of a file's study and series. Empty where unknown: damage is reported when the file is read."""
+    with suppress(InputError), reading(path, "DICOM file"):
+        header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        return str(header.get("StudyInstanceUID", "")), str(header.get("SeriesInstanceUID", ""))
+    return "", ""
 
 
 def choose_series(folder: Path, series: Sequence[Series], choice: str) -> Series:

@@ -1,8 +1,8 @@
-"""Which of the user's files are scans, which belong together, and which are ground truth. Decided by name."""
+"""Which of the user's files are scans, which belong together, and which are ground truth."""
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -61,12 +61,15 @@ def common_folder(inputs: Sequence[Path]) -> Path:
 
 
 def find_cases(inputs: Sequence[Path], reject: Reject) -> list[Case]:
-    """The cases among files and folders. Of the files, only those with an unknown suffix are opened."""
+    """The cases among files and folders. Names decide: only DICOM files and unknown suffixes are looked into."""
     groups: dict[tuple[Path, str], dict[Path, None]] = defaultdict(dict)
     for given in inputs:
         with skipping(reject):
-            for path, kind in _scans_in(given, reject):
-                groups[path.parent, kind][path] = None
+            scans = _scans_in(given, reject)
+            studies = _study_folders([path for path, kind in scans if kind == "dicom"])
+            for path, kind in scans:
+                folder = studies.get(path.parent, path.parent) if kind == "dicom" else path.parent
+                groups[folder, kind][path] = None
     root = common_folder(inputs)
     cases = []
     for (folder, kind), paths in groups.items():
@@ -93,6 +96,22 @@ def _scans_in(given: Path, reject: Reject) -> list[tuple[Path, str]]:
     if not found:
         raise InputError(f"{given}: no TIFF, PNG, JPEG, NIfTI or DICOM scan found.")
     return found
+
+
+def _study_folders(files: Sequence[Path]) -> dict[Path, Path]:
+    """Archives give each DICOM series a folder. For such folders of one study, side by side, the folder above."""
+    studies: dict[tuple[Path, str], dict[Path, str]] = defaultdict(dict)
+    for folder, file in {path.parent: path for path in files}.items():
+        study, series = dicom.identify(file)
+        if study:
+            studies[folder.parent, study][folder] = series
+    shared = Counter(parent for parent, _ in studies)
+    return {
+        folder: parent
+        for (parent, _), folders in studies.items()
+        if shared[parent] == 1 and len(set(folders.values())) == len(folders) > 1
+        for folder in folders
+    }
 
 
 def _walk(folder: Path, reject: Reject, seen: set[Path]) -> Iterator[Path]:

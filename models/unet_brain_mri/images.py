@@ -71,7 +71,8 @@ def _tiff(path: Path) -> np.ndarray:
         if len({part.shape for part in series}) > 1:
             raise InputError(f"{path} has pages of different sizes. Save each volume in a file of its own.")
         check_shape(path, (len(series), *series[0].shape))
-        pages, axes, first = np.stack([part.asarray() for part in series]), "Q" + series[0].axes, tiff.pages.first
+        pages = np.stack([part.asarray(maxworkers=1) for part in series])  # Threads cost more than a slice's strips.
+        axes, first = "Q" + series[0].axes, tiff.pages.first
         if _announces_more(tiff):
             raise EOFError
         if first.photometric == tifffile.PHOTOMETRIC.PALETTE:

@@ -94,6 +94,12 @@ def dicom_study(volume, folder, save):
     return [folder, "--flair", "flair", "--pre", "t1", "--post", "3"]
 
 
+def dicom_folder_per_series(volume, folder, save):
+    for channel, description in enumerate(("T1", "AX FLAIR", "T1 GD")):
+        save.dicom(volume[..., channel], folder / description, channel + 1, description, StudyInstanceUID="1.2.3")
+    return [folder, "--flair", "flair", "--pre", "t1", "--post", "3"]
+
+
 def dicom_rescaled(volume, folder, save):
     gains = np.arange(1, len(volume) + 1)
     stored = volume[..., 1] * gains[:, None, None] + 100
@@ -134,6 +140,7 @@ WAYS = {
     "nifti named": (3, named_niftis),
     "nifti brats": (3, brats_folder),
     "dicom study": (3, dicom_study),
+    "dicom folder per series": (3, dicom_folder_per_series),
     "dicom rescaled": (1, dicom_rescaled),
     "dicom turned": (1, dicom_turned),
     "dicom enhanced": (1, dicom_enhanced),
@@ -171,6 +178,14 @@ def test_each_dicom_file_gets_its_own_slice_of_the_mask(run_segment, save, slice
     per_file = np.stack([np.asarray(Image.open(run.out / "masks" / f"1.2.1.{n}.png")) > 0 for n in (3, 2, 1)])
     assert per_file.any() and np.array_equal(per_file, written_mask(run.out))
     assert run.summary["cases"][0]["tumour_ml"] == pytest.approx(per_file.sum() * 5 * 0.81 / 1000, abs=1e-3)
+
+
+def test_series_folders_of_one_study_are_listed_but_other_studies_are_cases(run_segment, save, slices, tmp_path):
+    for number, (folder, study) in enumerate({"a/t1": "1.1", "a/flair": "1.1", "b/x": "1.2", "b/y": "1.3"}.items()):
+        save.dicom(slices[:2, ..., 1], tmp_path / "in" / folder, number, folder, StudyInstanceUID=study)
+    run = run_segment(tmp_path / "in", "--size", "16")
+    assert f"{tmp_path / 'in' / 'a'} holds 2 DICOM series" in run.stderr and "1: a/flair (2 files)" in run.stderr
+    assert [case["name"] for case in run.summary["cases"]] == ["b/x", "b/y"]
 
 
 def test_a_lone_sagittal_slice_stays_in_its_plane(run_segment, save, slices, tmp_path):
