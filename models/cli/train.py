@@ -16,6 +16,9 @@ def command(
     held_out: Annotated[int, Option(min=1, help="Patients kept apart to choose the checkpoint on.")] = 10,
     rounds: Annotated[int, Option(min=1, help="How many times to validate, and to save for resuming.")] = 10,
     seed: Annotated[int, Option(min=0, help="Decides the split and every random draw.")] = 0,
+    crop: Annotated[
+        int | None, Option(min=32, help="Train on squares that grow from this side to whole slices: for CPUs.")
+    ] = None,
     size: options.Size = None,
     out: options.Out = Path("runs/unet"),
 ) -> None:
@@ -26,5 +29,5 @@ def command(
     from ..unet_brain_mri.reference import SIZE
     from ..unet_brain_mri.training import Recipe, train
 
-    best = train(dataset, Recipe(steps, batch, held_out, rounds, options.parse_size(size, SIZE), seed), out)
+    best = train(dataset, Recipe(steps, batch, held_out, rounds, options.parse_size(size, SIZE), seed, crop), out)
     print(f"Kept step {best['step']}: {out / 'unet.safetensors'}. Its scores are in {out / 'report.json'}")

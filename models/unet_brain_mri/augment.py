@@ -9,10 +9,13 @@ from torch.nn.functional import affine_grid, avg_pool2d, grid_sample, interpolat
 PASTE_SHARE = 0.25
 
 
-def augment(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
-    """`images` [N, 3, H, W] are standardised and `masks` [N, 1, H, W] are in 0..1; so are the results."""
+def augment(images: Tensor, masks: Tensor, crop: int | None = None) -> tuple[Tensor, Tensor]:
+    """`images` [N, 3, H, W] are standardised and `masks` [N, 1, H, W] are in 0..1; so are the results.
+
+    With `crop`, the results are squares of that side.
+    """
     background = images.amin(dim=(2, 3), keepdim=True)
-    tissue, masks = _warp(_drop_sequences(images - background), masks)
+    tissue, masks = _warp(_drop_sequences(images - background), masks, crop)
     tissue, masks = _paste_tumours(tissue, masks)
     tissue = _change_contrast(tissue, masks)
     return tissue + background + _uniform(images, -0.15, 0.15), masks
@@ -44,7 +47,7 @@ def _drop_sequences(tissue: Tensor) -> Tensor:
     return torch.where(_sometimes(tissue, 0.1, channels=3), tissue[:, 1:2], tissue)
 
 
-def _warp(tissue: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+def _warp(tissue: Tensor, masks: Tensor, crop: int | None) -> tuple[Tensor, Tensor]:
     """Mirror, turn, scale, shift and bend. A few turn all the way, as slices saved without their orientation do."""
     angle = _uniform(tissue, -1, 1) * torch.where(_sometimes(tissue, 0.15), math.pi, 0.4)
     tall = _uniform(tissue, -0.22, 0.22).exp()
@@ -55,8 +58,20 @@ def _warp(tissue: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
     )
     bend = _smooth_noise(tissue, 2, knots=7) * _uniform(tissue, 0, 0.035)
     grid = affine_grid(matrix.view(-1, 2, 3), list(tissue.shape), align_corners=False) + bend.permute(0, 2, 3, 1)
+    if crop:
+        grid = _crop(grid, tissue, masks, crop)
     warped = grid_sample(torch.cat([tissue, masks], dim=1), grid, align_corners=False)
     return warped[:, :3], warped[:, 3:]
+
+
+def _crop(grid: Tensor, tissue: Tensor, masks: Tensor, side: int) -> Tensor:
+    """A window of each sampling grid, near a random pixel of the tumour, or else of the head's bright parts."""
+    interest = grid_sample(masks + 1e-4 * tissue[:, 1:2] ** 2, grid[:, ::4, ::4], align_corners=False)[:, 0]
+    picked = torch.multinomial(interest.flatten(1) + 1e-9, 1)[:, 0]
+    centres = 4 * torch.stack(torch.unravel_index(picked, interest.shape[1:]), dim=1).cpu()
+    corners = (centres - side * (0.2 + 0.6 * torch.rand(centres.shape))).long()
+    corners = corners.minimum(torch.tensor(grid.shape[1:3]) - side).clamp(min=0).tolist()
+    return torch.stack([one[y : y + side, x : x + side] for one, (y, x) in zip(grid, corners, strict=True)])
 
 
 def _paste_tumours(tissue: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,9 +4,10 @@ import json
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,11 @@ from ..common.files import atomic, write_text
 from .augment import augment
 from .cases import read_scans, refuse
 from .discovery import find_cases
-from .reference import UNet, check_size
+from .muon import Muon
+from .processing import Framing
+from .reference import STRIDE, UNet, check_size
 from .scan import UNLABELLED, Scan, reading
-from .validation import USES, Validation, framings
+from .validation import USES, Validation, framer
 
 # The authors' validation patients. Published scores are measured on them, so training never opens their files.
 RESERVED = (
@@ -43,7 +46,7 @@ RESERVED = (
 USE_SHARES = {"three_sequences": 0.55, "flair_alone": 0.2, "lone_slices": 0.13, "lone_flair_slices": 0.12}
 TUMOUR_SHARE = 0.55
 LEARNING_RATE = 2e-3
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.1
 WEIGHT_NOISE = 0.03
 
 
@@ -55,6 +58,14 @@ class Recipe:
     rounds: int
     size: tuple[int, int]
     seed: int
+    crop: int | None = None
+
+    def window(self, step: int) -> int | None:
+        """The side of the crops to train on. They grow, and the last steps see whole slices, as users' runs do."""
+        done = step / self.steps
+        if self.crop is None or done >= 0.92:
+            return None
+        return STRIDE * round(self.crop * (1 if done < 0.65 else 4 / 3) / STRIDE)
 
 
 def train(dataset: Path, recipe: Recipe, out: Path) -> dict[str, Any]:
@@ -74,11 +85,12 @@ def train(dataset: Path, recipe: Recipe, out: Path) -> dict[str, Any]:
         first, last = (recipe.steps * (progress["round"] + offset) // recipe.rounds for offset in (0, 1))
         start = time.monotonic()
         torch.manual_seed(recipe.seed * recipe.steps + first)
-        loss = float(torch.stack([trainer.step(n, *slices.draw(recipe.batch)) for n in range(first, last)]).mean())
+        losses = [trainer.step(n, *slices.draw(recipe.batch, recipe.window(n))) for n in range(first, last)]
+        loss = float(torch.stack(losses).mean())
         if not math.isfinite(loss):
             raise CheckFailed(f"Training diverged before step {last}.")
-        state = trainer.half_state()
-        averaged = UNet().to(device).eval()
+        state = trainer.checkpoint()
+        averaged = UNet().to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         averaged.load_state_dict(state)
         scores = validate(averaged)
         score = sum(share * scores[use]["mean_dice"] for use, share in USE_SHARES.items())
@@ -111,25 +123,33 @@ def split_patients(dataset: Path, held_out: int, seed: int) -> tuple[list[Scan],
 
 
 class _Slices:
-    """Every training slice, preprocessed for every use. Patients are drawn equally often, as Dice counts them."""
+    """Every training slice in every use. Patients are drawn equally often, as Dice counts them."""
 
     def __init__(self, scans: Sequence[Scan], size: tuple[int, int], device: torch.device) -> None:
-        truths = [scan.upright(np.asarray(scan.truth)) for scan in scans]
-        count = len(USES) * sum(map(len, truths))
-        self._slices = torch.empty(count, 4, *size, dtype=torch.float16, device=device)
-        chances: list[float] = []
-        for scan, truth in zip(scans, truths, strict=True):
+        self._slices: list[tuple[Callable[[int], tuple[Framing, int]], int, np.ndarray]] = []
+        chances = []
+        for scan in scans:
+            truth = scan.upright(np.asarray(scan.truth))
             tumour = truth.any(axis=(1, 2))
             for use, share in USE_SHARES.items():
-                for (framing, index), mask, has_tumour in zip(framings(scan, use, size), truth, tumour, strict=True):
-                    self._slices[len(chances)] = torch.cat([framing.frame(index), framing.target(mask)])
+                frame = framer(scan, use, size)
+                for index, has_tumour in enumerate(tumour):
+                    self._slices.append((frame, index, truth[index]))
                     kind_share = TUMOUR_SHARE if has_tumour else 1 - TUMOUR_SHARE
                     chances.append(share * kind_share / np.count_nonzero(tumour == has_tumour))
-        self._chances = torch.tensor(chances, device=device)
+        self._chances, self._device = torch.tensor(chances), device
+        # Kept, the slices take gigabytes. Only a GPU trains fast enough for preprocessing to hold it up.
+        self._get = cache(self._prepare) if device.type == "cuda" else self._prepare
 
-    def draw(self, batch: int) -> tuple[Tensor, Tensor]:
-        drawn = self._slices[torch.multinomial(self._chances, batch, replacement=True)].float()
-        return augment(drawn[:, :3], drawn[:, 3:])
+    def draw(self, batch: int, crop: int | None) -> tuple[Tensor, Tensor]:
+        numbers = torch.multinomial(self._chances, batch, replacement=True).tolist()
+        drawn = torch.stack([self._get(number) for number in numbers]).float()
+        return augment(drawn[:, :3], drawn[:, 3:], crop)
+
+    def _prepare(self, number: int) -> Tensor:
+        frame, index, mask = self._slices[number]
+        framing, index = frame(index)
+        return torch.cat([framing.frame(index), framing.target(mask)]).to(self._device, torch.float16)
 
 
 class _Trainer:
@@ -138,36 +158,42 @@ class _Trainer:
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         torch.manual_seed(recipe.seed)
         torch.backends.cudnn.benchmark = True
-        self._steps, self._on_gpu = recipe.steps, device.type == "cuda"
+        self._steps, on_gpu = recipe.steps, device.type == "cuda"
+        quick_bfloat16 = on_gpu or torch.cpu._is_avx512_bf16_supported()
+        self._autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=quick_bfloat16)
         self._unet = UNet().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         decay = max(0, 1 - 30 / recipe.steps)
         self._average = AveragedModel(self._unet, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
         self._kernels = [weight for weight in self._unet.parameters() if weight.ndim > 1]
-        others = [weight for weight in self._unet.parameters() if weight.ndim == 1]
-        groups = [{"params": self._kernels, "weight_decay": WEIGHT_DECAY}, {"params": others, "weight_decay": 0}]
-        self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=self._on_gpu)
-        self._forward = torch.compile(self._unet) if self._on_gpu else self._unet
+        first, *inner, last = self._kernels
+        others = [first, last, *(weight for weight in self._unet.parameters() if weight.ndim == 1)]
+        self._optimisers = (
+            Muon(inner, WEIGHT_DECAY, torch.bfloat16 if quick_bfloat16 else torch.float32),
+            torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=on_gpu),
+        )
+        self._forward = torch.compile(self._unet) if on_gpu else self._unet
         with torch.no_grad():
             self._unet.conv.bias.fill_(-4)  # About one pixel in fifty is tumour.
 
     def step(self, step: int, images: Tensor, masks: Tensor) -> Tensor:
         done = (step + 0.5) / self._steps
-        for group in self._optimiser.param_groups:
-            group["lr"] = LEARNING_RATE * min(done / 0.03, (1 + math.cos(math.pi * done)) / 2)
-        self._optimiser.zero_grad()
+        self._unet.zero_grad()
         with _noisy(self._kernels):
-            with torch.autocast("cuda", torch.bfloat16, enabled=self._on_gpu):
+            with self._autocast():
                 logits = self._forward(images.contiguous(memory_format=torch.channels_last))
             loss = _loss(logits.float(), masks)
             loss.backward()
         torch.nn.utils.clip_grad_norm_(self._unet.parameters(), 1.0)
-        self._optimiser.step()
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(done / 0.03, (1 + math.cos(math.pi * done)) / 2)
+            optimiser.step()
         self._average.update_parameters(self._unet)
         return loss.detach()
 
-    def half_state(self) -> dict[str, Tensor]:
+    def checkpoint(self) -> dict[str, Tensor]:
+        """Kernels in float16. Batch norm's variances can be too large for that."""
         state = self._average.module.state_dict()
-        return {key: (v.half() if v.is_floating_point() else v).cpu().contiguous() for key, v in state.items()}
+        return {key: (v.half() if v.ndim > 1 else v).cpu().contiguous() for key, v in state.items()}
 
     def save(self, path: Path, progress: dict[str, Any]) -> None:
         with atomic(path) as scratch, scratch.open("wb") as file:
@@ -186,7 +212,7 @@ class _Trainer:
         return saved["progress"]
 
     def _parts(self) -> tuple[Any, ...]:
-        return self._unet, self._average, self._optimiser
+        return self._unet, self._average, *self._optimisers
 
 
 @contextmanager
@@ -194,7 +220,8 @@ def _noisy(weights: Sequence[Tensor]) -> Iterator[None]:
     """Perturb weights about as much as a card's low-fidelity arithmetic does, so that the network learns to bear it."""
     clean = [weight.detach().clone() for weight in weights]
     for weight in weights:
-        weight.data.mul_(torch.empty_like(weight).normal_(1, WEIGHT_NOISE))
+        noise = weight.new_empty(weight.numel()).normal_(1, WEIGHT_NOISE)  # Much faster flat than channels-last.
+        weight.data.mul_(noise.as_strided(weight.shape, weight.stride()))
     yield
     for weight, value in zip(weights, clean, strict=True):
         weight.data.copy_(value)

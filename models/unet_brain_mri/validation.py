@@ -1,6 +1,6 @@
 """Scoring a UNet in training on held-out patients, in each of the ways that users run it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,20 +21,23 @@ USES = {
 }
 
 
-def framings(scan: Scan, use: str, size: tuple[int, int]) -> list[tuple[Framing, int]]:
-    """For each slice, its framing and its index there."""
+def framer(scan: Scan, use: str, size: tuple[int, int]) -> Callable[[int], tuple[Framing, int]]:
+    """A function from a slice's index to its framing and its index there."""
     flair_alone, lone = USES[use]
     voxels = scan.upright(scan.flair[None] if flair_alone else scan.voxels)
     if lone:
-        return [(Framing(voxels[:, [index]], scan.pixel(), size), 0) for index in range(voxels.shape[1])]
+        return lambda index: (Framing(voxels[:, [index]], scan.pixel(), size), 0)
     whole = Framing(voxels, scan.pixel(), size)
-    return [(whole, index) for index in range(voxels.shape[1])]
+    return lambda index: (whole, index)
 
 
 class Validation:
     def __init__(self, scans: Sequence[Scan], size: tuple[int, int]) -> None:
         self._truths = {scan.name: scan.upright(np.asarray(scan.truth)) for scan in scans}
-        self._slices = {use: {scan.name: framings(scan, use, size) for scan in scans} for use in USES}
+        self._slices = {
+            use: {s.name: list(map(framer(s, use, size), range(len(self._truths[s.name])))) for s in scans}
+            for use in USES
+        }
 
     def __call__(self, unet: UNet) -> dict[str, Any]:
         """Per use: Dice per patient, its mean, and the share of tumour-free slices that get a mask."""

@@ -7,6 +7,7 @@ from ttport.common.errors import InputError
 from ttport.unet_brain_mri import training
 from ttport.unet_brain_mri.augment import augment
 from ttport.unet_brain_mri.checkpoint import load_unet
+from ttport.unet_brain_mri.muon import orthogonalised
 from ttport.unet_brain_mri.scores import dice
 from ttport.unet_brain_mri.training import RESERVED, Recipe, split_patients, train
 
@@ -64,3 +65,26 @@ def test_augmentation_moves_masks_with_their_images():
     images, moved = augment((0.5 + 4 * masks).expand(-1, 3, -1, -1), masks)
     bright = images[:, 1:2] > images[:, 1:2].amax(dim=(2, 3), keepdim=True) / 2
     assert dice(bright.numpy(), (moved > 0.5).numpy()) > 0.9 > dice(bright.numpy(), masks.numpy())
+
+
+def test_crops_hold_the_tumour_and_grow_to_whole_slices():
+    torch.manual_seed(0)
+    masks = torch.zeros(8, 1, 128, 128)
+    masks[..., 40:52, 70:82] = 1
+    images, cropped = augment((0.5 + 4 * masks).expand(-1, 3, -1, -1), masks, crop=32)
+    assert images.shape == (8, 3, 32, 32) and (cropped.sum(dim=(1, 2, 3)) > 50).all()
+    recipe = Recipe(steps=100, batch=1, held_out=1, rounds=1, size=(256, 256), seed=0, crop=96)
+    assert [recipe.window(step) for step in (0, 70, 99)] == [96, 128, None]
+
+
+def test_muon_evens_out_an_updates_directions():
+    torch.manual_seed(0)
+    lopsided = torch.randn(16, 144) * torch.logspace(0, -1.5, 16)[:, None]
+    values = torch.linalg.svdvals(orthogonalised(lopsided))
+    assert values.min() > 0.6 and values.max() < 1.3
+
+
+def test_a_checkpoint_keeps_variances_past_float16s_range():
+    trainer = training._Trainer(Recipe(1, 1, 1, 1, (32, 32), 0), torch.device("cpu"))
+    trainer._average.module.decoder4.dec4norm1.running_var.fill_(1e6)
+    assert trainer.checkpoint()["decoder4.dec4norm1.running_var"].eq(1e6).all()
