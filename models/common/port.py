@@ -113,7 +113,7 @@ class Ported:
 
     @cached_property
     def program(self) -> Program:
-        return lower(self.graph, self.planning.plan().layers, self.planning.choices, self.target)
+        return lower(self.graph, self.planning.plan().layers, self.planning.choices, self.target, not self._device)
 
     @property
     def _traced(self) -> bool:

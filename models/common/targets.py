@@ -19,6 +19,10 @@ class Target:
     stand_in: bool = False  # ttnn cannot drive it, so `arch` is cut down to its grid and L1
 
     @property
+    def has_direct_conv(self) -> bool:
+        return self.arch == "wormhole_b0"
+
+    @property
     def cores(self) -> int:
         return self.columns * self.rows
 

@@ -25,7 +25,7 @@ Names = dict[str, Any]
 def reason(error: Exception) -> str:
     """ttnn's message without its source location and backtrace."""
     text = str(error).split("backtrace:")[0].split("info:")[-1]
-    text = "\n".join(line for line in text.splitlines() if " error: " in line) or text  # the kernel compiler's
+    text = "\n".join(line for line in text.splitlines() if " error" in line) or text  # the kernel compiler's
     return " ".join(text.split())[:400] or type(error).__name__
 
 

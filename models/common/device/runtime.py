@@ -84,31 +84,70 @@ def kernel(source: str, cores: ttnn.CoreRangeSet, config: object, fixed: list[in
     )
 
 
-class Copy:
-    """A reshard, move or DRAM transfer. `table` is [page, core, run, word]; word 1 of a run numbers the remote core."""
+def stored(device: ttnn.MeshDevice, pages: torch.Tensor, in_l1: bool) -> ttnn.Tensor:
+    memory = ttnn.L1_MEMORY_CONFIG if in_l1 else ttnn.DRAM_MEMORY_CONFIG
+    return ttnn.from_torch(pages, ttnn.int32, device=device, memory_config=memory)
 
-    def __init__(self, device: ttnn.MeshDevice, source: str, table: torch.Tensor, columns: int) -> None:
-        self.source, self.columns, self.cores = source, columns, table.shape[1]
-        logical = (ttnn.CoreCoord(core % columns, core // columns) for core in range(self.cores))
-        on_noc = torch.tensor([core.x | core.y << 8 for core in map(device.worker_core_from_logical_core, logical)])
-        table, remote = table.clone(), table[..., 1]
-        table[..., 1] = torch.where(remote < self.cores, on_noc[remote.clamp(max=self.cores - 1)], remote)
-        self.table = ttnn.from_torch(table.view(-1, TABLE_PAGE // 4), ttnn.int32, device=device)
 
-    def __call__(self, sources: list[ttnn.Tensor], result: ttnn.Tensor) -> None:
-        local, remotes = (result, sources) if result.is_sharded() else (sources[0], [result])
-        cores = local.memory_config().shard_spec.grid
-        arguments = [self.table.buffer_address(), self.columns, self.cores]
-        arguments += [tensor.buffer_address() for tensor in (local, *remotes)]
-        configs = enumerate((ttnn.ReaderConfigDescriptor(), ttnn.WriterConfigDescriptor()))
-        kernels = [
-            kernel(self.source, cores, config, [half, TABLE_PAGE, DRAM_PAGE], arguments) for half, config in configs
-        ]
-        scratch = [
-            ttnn.CBDescriptor(2 * DRAM_PAGE, cores, [ttnn.CBFormatDescriptor(half, ttnn.bfloat16, 2 * DRAM_PAGE)])
-            for half in (0, 1)
-        ]
-        ttnn.generic_op([self.table, *sources, result], ttnn.ProgramDescriptor(kernels, [], scratch))
+def _on_noc(device: ttnn.MeshDevice, x: int, y: int) -> ttnn.CoreCoord:
+    return device.worker_core_from_logical_core(ttnn.CoreCoord(x, y))
+
+
+def stored_table(device: ttnn.MeshDevice, table: torch.Tensor, in_l1: bool) -> ttnn.Tensor:
+    """`table` is [page, row of cores, column, run, word]. Word 1 of a run numbers the remote core."""
+    cores = [_on_noc(device, x, y) for y in range(table.shape[1]) for x in range(table.shape[2])]
+    on_noc = torch.tensor([core.x | core.y << 8 for core in cores])
+    table, remote = table.clone(), table[..., 1]
+    table[..., 1] = torch.where(remote < len(cores), on_noc[remote.clamp(max=len(cores) - 1)], remote)
+    return stored(device, table.view(-1, TABLE_PAGE // 4), in_l1)
+
+
+def _where(*tensors: ttnn.Tensor) -> list[int]:
+    return [int(word) for x in tensors for word in (x.buffer_address(), x.memory_config() == ttnn.L1_MEMORY_CONFIG)]
+
+
+def _buffer(index: int, cores: ttnn.CoreRangeSet, pages: int, size: int, dtype: ttnn.DataType = ttnn.bfloat16) -> object:
+    return ttnn.CBDescriptor(pages * size, cores, [ttnn.CBFormatDescriptor(index, dtype, size)])
+
+
+def _movers(source: str, cores: ttnn.CoreRangeSet, arguments: list[int]) -> list[object]:
+    configs = ttnn.ReaderConfigDescriptor(), ttnn.WriterConfigDescriptor()
+    return [kernel(source, cores, config, [half], arguments) for half, config in enumerate(configs)]
+
+
+def copy(source: str, table: ttnn.Tensor, sources: list[ttnn.Tensor], result: ttnn.Tensor) -> None:
+    """A reshard, move or DRAM transfer."""
+    local, remotes = (result, sources) if result.is_sharded() else (sources[0], [result])
+    cores = local.memory_config().shard_spec.grid
+    arguments = [*_where(table), int(not result.is_sharded()), *(x.buffer_address() for x in (local, *remotes))]
+    scratch = [_buffer(half, cores, 1, 2 * DRAM_PAGE) for half in (0, 1)]
+    ttnn.generic_op([table, *sources, result], ttnn.ProgramDescriptor(_movers(source, cores, arguments), [], scratch))
+
+
+def direct_conv(
+    kernels: tuple[str, str],
+    given: list[ttnn.Tensor],
+    inputs: list[ttnn.Tensor],
+    result: ttnn.Tensor,
+    shard: str,
+    rectangle: tuple[int, int],
+    busy: int,
+    bands: int,
+    buffers: Sequence[tuple[int, int]],
+    weights_dtype: ttnn.DataType,
+) -> None:
+    """ttport's own conv. `given` is its two tables and its weights; the first `busy` cores, row by row, compute."""
+    cores, device = core_set(rectangle, 0), result.device()
+    first, last = _on_noc(device, 0, 0), _on_noc(device, rectangle[1] - 1, rectangle[0] - 1)
+    if (last.y - first.y + 1, last.x - first.x + 1) != rectangle:
+        raise RuntimeError("the direct conv needs translated NoC coordinates. Set '*.kernel=ttnn'")
+    arguments = [*_where(*given), bands, busy, *buffers[1], ("width", "block", "height").index(shard)]
+    arguments += [first.x, first.y, last.x, last.y, *(x.buffer_address() for x in (result, *inputs))]
+    compute = kernel(kernels[1], cores, ttnn.ComputeConfigDescriptor(fp32_dest_acc_en=True), [], [bands, busy])
+    circular = [_buffer(n, cores, *size, weights_dtype if n == 1 else ttnn.bfloat16) for n, size in enumerate(buffers)]
+    arrived = ttnn.SemaphoreDescriptor(id=0, core_ranges=cores, initial_value=0)
+    program = ttnn.ProgramDescriptor([*_movers(kernels[0], cores, arguments), compute], [arrived], circular)
+    ttnn.generic_op([*given, *inputs, result], program)
 
 
 def elementwise(source: str, operands: list[ttnn.Tensor], result: ttnn.Tensor, wide: bool) -> None:

@@ -32,7 +32,10 @@ class EmulatedConv:
         if row.fidelity == "LoFi":
             weight = truncated(weight, WEIGHT_BITS)
         self.sums = Accumulation(weight, row)
-        self.bias = None if op.bias is None else converted(op.bias, row.weights_dtype, 0).view(-1, 1, 1)
+        # The direct conv splits its bias into several terms, and its float32 sums add nothing to notice.
+        self.exact_sums = op.copies or row.kernel == "direct"
+        bias_dtype = "float32" if row.kernel == "direct" else row.weights_dtype
+        self.bias = None if op.bias is None else converted(op.bias, bias_dtype, 0).view(-1, 1, 1)
         self.norms = torch.linalg.vector_norm(weight, dim=(1, 2, 3)).clamp_(min=_FINEST)
         blocks = torch.arange(op.shape.c).split(BLOCK)
         self.sampled = torch.cat(blocks[:: max(1, len(blocks) // _SAMPLE_BLOCKS)][:_SAMPLE_BLOCKS])
@@ -45,16 +48,19 @@ class EmulatedConv:
         self.product = replace(op, weight=weight.contiguous(memory_format=torch.channels_last), bias=None, relu=False)
 
     def __call__(self, x: Tensor) -> Tensor:
+        return packed(self.unrounded(x), self.dtype)
+
+    def unrounded(self, x: Tensor) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)
         if self.dtype == "bfloat8_b" and not self.op.pointwise:
             x = packed(x, self.dtype)  # ttnn gathers the windows in the output's format.
         y = self.product.run(truncated(x, ACTIVATION_BITS) if self.sums.truncates else x)
-        if not self.op.copies:
+        if not self.exact_sums:
             for image, result in zip(x, y, strict=True):
                 self._add_error(image, result)
         if self.bias is not None:
             y += self.bias
-        return packed(y.relu_() if self.op.relu else y, self.dtype)
+        return y.relu_() if self.op.relu else y
 
     def _add_error(self, x: Tensor, y: Tensor) -> None:
         """Give one image's `y`, in place, the gain and the noise by which the sampled sums differ from it."""

@@ -1,6 +1,7 @@
 """Runs a graph in torch, with the number formats of a plan."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -28,9 +29,10 @@ def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
         return partial(converted, dtype=dtype, dim=1)
     if isinstance(op, Conv):
         with torch.no_grad():
-            return EmulatedConv(op, row)
+            plain = EmulatedConv(replace(op, inputs=op.inputs[:1], steps=()), row)
+        return partial(_fused, op, row, plain) if op.fused else plain
     if isinstance(op, Map):
-        return partial(_map, op, row, "float32" in formats)
+        return lambda *inputs: _map(op, row, "float32" in formats, *(_as_read(x, "float32" in formats) for x in inputs))
     if isinstance(op, AvgPool):
         # ttnn multiplies by the reciprocal of the window's size, cut to bfloat16.
         size = op.kernel[0] * op.kernel[1]
@@ -41,7 +43,17 @@ def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
     return lambda *inputs: packed(op.run(*inputs), dtype)
 
 
-def _map(op: Map, row: Row, wide: bool, x: Tensor, *others: Tensor) -> Tensor:
+def _as_read(x: Tensor, wide: bool) -> Tensor:
+    """Kernels read float32 to 11 significant bits."""
+    return truncated(x, 11) if wide else x
+
+
+def _fused(op: Conv, row: Row, plain: EmulatedConv, *inputs: Tensor) -> Tensor:
+    x, operands = op.joined(inputs)
+    return _map(op, row, True, plain.unrounded(x), *operands)
+
+
+def _map(op: Map | Conv, row: Row, wide: bool, x: Tensor, *others: Tensor) -> Tensor:
     """Each step leaves its result in a register, which is bfloat16 unless the map is `wide`."""
     operands = iter(others)
     for number, step in enumerate(op.steps):

@@ -1,6 +1,6 @@
 """The ops, each with its float32 meaning. Every tensor is NCHW and bears the name of the op that makes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -24,6 +24,42 @@ class Shape(NamedTuple):
     @property
     def pixels(self) -> int:
         return self.n * self.h * self.w
+
+
+class Step(NamedTuple):
+    """An element-wise function. A binary one takes the op's next input, unless it has a number as its parameter."""
+
+    function: str
+    parameters: tuple[float, ...] = ()
+
+    @property
+    def takes_input(self) -> bool:
+        return self.function in BINARY and not self.parameters
+
+
+BINARY: dict[str, Callable[..., Tensor]] = {"add": torch.add, "sub": torch.sub, "mul": torch.mul}
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    **BINARY,
+    "clamp": torch.clamp,
+    "elu": F.elu,
+    "exp": torch.exp,
+    "gelu": F.gelu,
+    "hardsigmoid": F.hardsigmoid,
+    "hardswish": F.hardswish,
+    "leaky_relu": F.leaky_relu,
+    "mish": F.mish,
+    "relu": F.relu,
+    "sigmoid": torch.sigmoid,
+    "silu": F.silu,
+    "tanh": torch.tanh,
+}
+
+
+def run_steps(steps: Sequence[Step], x: Tensor, *others: Tensor) -> Tensor:
+    operands = iter(others)
+    for step in steps:
+        x = FUNCTIONS[step.function](x, *([next(operands)] if step.takes_input else step.parameters))
+    return x
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,12 +112,35 @@ class Window(Op):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conv(Window):
+    """Several `sources` are concatenated first. `steps` follow: functions of the result, then a residual, then ReLU."""
+
     kind = "conv"
     weight: Tensor  # [out, in / groups, kernel height, kernel width]
     bias: Tensor | None = None
     groups: int = 1
     relu: bool = False
     copies: bool = False  # only picks channels, so it must not round them
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.inputs[:-1] if Step("add") in self.steps else self.inputs
+
+    @property
+    def fused(self) -> bool:
+        """Whether it does more than ttnn's conv can."""
+        return bool(self.steps) or len(self.inputs) > 1
+
+    @property
+    def activation(self) -> tuple[Step, ...]:
+        """The steps that are left for the vector unit."""
+        steps = self.steps[:-1] if self.steps[-1:] == (Step("relu"),) else self.steps
+        return tuple(step for step in steps if not step.takes_input)
+
+    def joined(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        """The concatenated sources, and the operands of `steps`."""
+        count = max(1, len(self.sources))
+        return torch.cat(list(inputs[:count]), 1) if count > 1 else inputs[0], inputs[count:]
 
     @property
     def pointwise(self) -> bool:
@@ -99,9 +158,10 @@ class Conv(Window):
     def run(self, *inputs: Tensor) -> Tensor:
         top, bottom, left, right = self.padding
         even = (top, left) == (bottom, right)
-        x, padding = (inputs[0], (top, left)) if even else (self.padded(inputs[0]), (0, 0))
+        x, operands = self.joined(inputs)
+        x, padding = (x, (top, left)) if even else (self.padded(x), (0, 0))
         y = F.conv2d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
-        return y.relu_() if self.relu else y
+        return run_steps(self.steps, y.relu_() if self.relu else y, *operands)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,35 +199,6 @@ class AvgPool(Window):
         return F.avg_pool2d(self.padded(inputs[0]), self.kernel, self.stride)
 
 
-class Step(NamedTuple):
-    """One function of a `Map`. A binary one takes the map's next input, unless it has a number as its parameter."""
-
-    function: str
-    parameters: tuple[float, ...] = ()
-
-    @property
-    def takes_input(self) -> bool:
-        return self.function in BINARY and not self.parameters
-
-
-BINARY: dict[str, Callable[..., Tensor]] = {"add": torch.add, "sub": torch.sub, "mul": torch.mul}
-FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    **BINARY,
-    "clamp": torch.clamp,
-    "elu": F.elu,
-    "exp": torch.exp,
-    "gelu": F.gelu,
-    "hardsigmoid": F.hardsigmoid,
-    "hardswish": F.hardswish,
-    "leaky_relu": F.leaky_relu,
-    "mish": F.mish,
-    "relu": F.relu,
-    "sigmoid": torch.sigmoid,
-    "silu": F.silu,
-    "tanh": torch.tanh,
-}
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Map(Op):
     """A chain of element-wise functions, applied to the first input."""
@@ -179,10 +210,7 @@ class Map(Op):
         return "+".join(step.function for step in self.steps)
 
     def run(self, *inputs: Tensor) -> Tensor:
-        x, *operands = inputs
-        for step in self.steps:
-            x = FUNCTIONS[step.function](x, *([operands.pop(0)] if step.takes_input else step.parameters))
-        return x
+        return run_steps(self.steps, *inputs)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

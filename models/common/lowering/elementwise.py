@@ -2,12 +2,12 @@
 
 import struct
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import NamedTuple
 
 from ..graph.ops import Map, Step
 from ..planner.placement import TILE, Placement
 from . import mish
+from .sources import defines, kernel_source
 
 
 class Function(NamedTuple):
@@ -50,6 +50,11 @@ _UNARY = {
 class Kernel(NamedTuple):
     source: str
     wide: bool  # computes in float32
+
+
+def function(step: Step, approximate: bool) -> Function:
+    generic, bits = _function(step, approximate), [_bits(value) for value in step.parameters]
+    return generic._replace(init=generic.init.format(*bits), call=generic.call.format(*bits))
 
 
 def _function(step: Step, approximate: bool) -> Function:
@@ -99,34 +104,27 @@ def kernel(op: Map | None, approximate: bool, sources: Sequence[Placement], resu
     adds, steps, relu = _split(op, wide)
     lines = ["add_operands(first, count);" if adds else "load_operand(0, first, count, 0);"]
     operand = 1 + adds
-    headers = set()
-    for step in steps:
+    functions = [function(step, approximate) for step in steps]
+    for step, own in zip(steps, functions, strict=True):
         if step.takes_input:
             lines.append(f"load_operand({operand}, first, count, BLOCK);")
             operand += 1
-        function = _function(step, approximate)
-        headers.add(function.header)
-        init, call = (text.format(*map(_bits, step.parameters)) for text in (function.init, function.call))
-        lines += [f"{init};", f"for (uint32_t t = 0; t < count; ++t) {{ {call}; }}"]
+        lines += [f"{own.init};", f"for (uint32_t t = 0; t < count; ++t) {{ {own.call}; }}"]
     change = (sources[0].layout, result.layout)
-    defines = {
+    macros = {
         "BLOCK": block_tiles(op, sources, result),
         "ROW_TILES": result.width // TILE if change[0] != change[1] else 0,
         "TILIZE": int(change == ("row_major", "tile")),
         "UNTILIZE": int(change == ("tile", "row_major")),
         "RELU": int(relu),
-        "STEPS": " \\\n    ".join(["", *lines]),
+        "STEPS": lines,
     }
-    source = [f'#include "api/compute/{header}"' for header in sorted(headers) if header]
-    source += [_activations()] if "" in headers else []
-    source += [f"#define {name} {value}" for name, value in defines.items()]
-    return Kernel("\n".join([*source, kernel_source("map.cpp")]), wide)
+    return Kernel("\n".join([*includes(functions), defines(macros), kernel_source("map.cpp")]), wide)
 
 
-def _activations() -> str:
+def includes(functions: Sequence[Function]) -> list[str]:
+    headers = sorted({own.header for own in functions})
+    source = [f'#include "api/compute/{header}"' for header in headers if header]
     quick = {"SCALE": mish.SCALE, "SHIFT": mish.SHIFT, "SLOPE": mish.SLOPE, "TABLE": ", ".join(map(hex, mish.TABLE))}
-    return "".join(f"#define QUICK_{name} {value}\n" for name, value in quick.items()) + kernel_source("activations.cpp")
-
-
-def kernel_source(name: str) -> str:
-    return files(__package__).joinpath("kernels", name).read_text(encoding="utf-8")
+    own = [defines({f"QUICK_{name}": value for name, value in quick.items()}), kernel_source("activations.cpp")]
+    return source + own if "" in headers else source

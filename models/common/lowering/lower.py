@@ -1,6 +1,7 @@
 """Writes down each action of the planner's machine as a ttnn call."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,26 +11,47 @@ from ..emulator.weights import rounded_weight
 from ..graph.graph import Graph
 from ..graph.ops import Constant, Conv, Map, MaxPool, Op
 from ..planner.calls import ConvCall, WindowCall
+from ..planner.direct import DirectCall
 from ..planner.jobs import Job
 from ..planner.machine import Buffer, Machine
-from ..planner.placement import DRAM, Placement
+from ..planner.placement import DRAM, TABLE_PAGE, Placement, parts, round_up
 from ..planner.search import Choice
 from ..planner.windows import Slice
 from ..plans.rows import Row
 from ..targets import Target
-from . import elementwise
+from . import direct, elementwise
 from .program import Code, Held, Line, Program, call
+from .sources import data_kernel
 from .tables import Tables
 
+_L1_MARGIN = 32_768  # for what the estimates of ttnn's own ops may miss
 _LAYOUTS = {"tile": Code("ttnn.TILE_LAYOUT"), "row_major": Code("ttnn.ROW_MAJOR_LAYOUT")}
 
 
-def lower(graph: Graph, rows: Mapping[str, Row], choices: Sequence[Choice], target: Target) -> Program:
+def lower(
+    graph: Graph, rows: Mapping[str, Row], choices: Sequence[Choice], target: Target, fill_l1: bool = True
+) -> Program:
+    """With `fill_l1`, tables and weights stay in whatever L1 no layer needs, and so cost no DRAM traffic."""
     lowering = _Lowering(graph, rows, target)
     for choice in choices:
         lowering.layer = choice.job.op.name
         lowering.run(choice.job, choice.spill)
-    return lowering.program
+    spare = target.l1_bytes - _L1_MARGIN - max((choice.peak for choice in choices), default=0)
+    return lowering.finish(spare if fill_l1 else 0)
+
+
+class _Store(NamedTuple):
+    """Pages that are written once and read for every frame."""
+
+    layer: str
+    variable: Code
+    function: str
+    pages: Tensor
+    page_bytes: int
+    traffic: int  # bytes read per frame
+
+    def l1_bytes(self, target: Target) -> int:
+        return round_up(parts(self.pages.nbytes // self.page_bytes, target.cores) * self.page_bytes, 64)
 
 
 def _dtype(name: str) -> Code:
@@ -55,6 +77,7 @@ class _Lowering(Machine):
         super().__init__(graph, rows, target)
         self.program = Program()
         self.tables = Tables(target)
+        self._stores: dict[Code, _Store] = {}
         self._names: dict[object, Code] = {}
         for name, buffer in self.given.items():
             self.layer = name
@@ -67,6 +90,32 @@ class _Lowering(Machine):
                 self._set_up(None, call("write", variable, [self._data("constant", op.value)], buffer.placement.width))
             else:
                 self.program.inputs[name] = self.program.given[name]
+
+    def finish(self, spare: int) -> Program:
+        program, lines = self.program, []
+        program.dram_bytes = round(self.cost.dram_bytes)
+        for store in sorted(self._stores.values(), key=lambda store: store.l1_bytes(self.target) / store.traffic):
+            in_l1 = store.l1_bytes(self.target) <= spare
+            spare -= in_l1 * store.l1_bytes(self.target)
+            program.dram_bytes += 0 if in_l1 else store.traffic
+            code = call(store.function, Code("device"), self._data("pages", store.pages), in_l1)
+            lines.append(Line(store.layer, f"{store.variable} = {code}"))
+        program.setup[:0] = lines
+        return program
+
+    def _store(self, kind: str, pages: Tensor, function: str = "stored") -> Code:
+        variable = Code(f"{kind}{len(self._stores)}")
+        page_bytes = TABLE_PAGE if function == "stored_table" else pages[0].nbytes
+        self._stores[variable] = _Store(self.layer, variable, function, pages, page_bytes, 0)
+        return variable
+
+    def _table(self, table: Tensor) -> Code:
+        return self._store("table", table.unflatten(1, (self.target.rows, self.target.columns)), "stored_table")
+
+    def _used(self, variable: Code, readers: int = 1) -> Code:
+        store = self._stores[variable]
+        self._stores[variable] = store._replace(traffic=store.traffic + readers * store.pages.nbytes)
+        return variable
 
     def _describe(self, op: Op, buffer: Buffer) -> Held:
         return Held(_variable(buffer), op.shape, buffer.placement)
@@ -129,10 +178,32 @@ class _Lowering(Machine):
         placements = [source.placement for source in sources]
         key = (op, *placements, result.placement, pixels)
         if key not in self._names:
-            table = self._data("table", self.tables.copy(op, shapes, placements, result.placement, pixels))
-            kernel = self._data("kernel", elementwise.kernel_source("copy.cpp"))
-            self._names[key] = self._once("copy", call("Copy", Code("device"), kernel, table, self.target.columns))
-        self._emit(call(self._names[key], [_variable(source) for source in sources], _variable(result)))
+            self._names[key] = self._table(self.tables.copy(op, shapes, placements, result.placement, pixels))
+        kernel, table = self._data("kernel", data_kernel("copy.cpp", self.target)), self._used(self._names[key], 2)
+        self._emit(call("copy", kernel, table, [_variable(source) for source in sources], _variable(result)))
+
+    def on_direct(self, op: Conv, conv: DirectCall, inputs: Sequence[Buffer], result: Buffer) -> None:
+        row, target, grid = self.rows[op.name], self.target, conv.result.grid
+        compute = direct.compute_kernel(op, conv, bool(row.approximate), target)
+        kernels = tuple(self._data("kernel", text) for text in (data_kernel("conv_data.cpp", target), compute))
+        channels = [self.graph[name].shape.c for name in op.sources]
+        stream = direct.weight_stream(op, rounded_weight(op.dense_weight(), row), channels, conv)
+        given = [*map(self._table, direct.tables(conv, result.placement, target)), self._store("weights", stream)]
+        in_rows = (parts(grid.cores, target.columns), min(grid.cores, target.columns))
+        code = call(
+            "direct_conv",
+            kernels,
+            list(map(self._used, given)),
+            [_variable(buffer) for buffer in inputs],
+            _variable(result),
+            shard=grid.shard,
+            rectangle=(grid.down, grid.across) if grid.shard == "block" else in_rows,
+            busy=target.cores if grid.shard == "block" else grid.cores,
+            bands=conv.bands,
+            buffers=conv.circular_buffers,
+            weights_dtype=_dtype(conv.weights_dtype),
+        )
+        self._emit(code)
 
     def on_map(self, op: Map | None, sources: Sequence[Buffer], result: Buffer) -> None:
         approximate = bool(op and self.rows[op.name].approximate)

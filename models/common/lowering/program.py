@@ -43,3 +43,4 @@ class Program:
     given: dict[str, Held] = field(default_factory=dict)  # inputs and constants by op, in DRAM
     inputs: dict[str, Held] = field(default_factory=dict)
     outputs: dict[str, Held] = field(default_factory=dict)
+    dram_bytes: int = 0  # read and written for each frame

@@ -1,23 +1,56 @@
-"""The tables that drive the copy kernel. A move's own torch code, run on addresses, says what goes where."""
+"""The tables that drive `kernels/runs.cpp`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import gcd
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ..graph.ops import Op, Select, Shape
-from ..planner.kernels import TABLE_PAGE, channel_unit
-from ..planner.placement import DRAM, TILE, Placement, parts
+from ..planner.kernels import channel_unit
+from ..planner.placement import DRAM, TABLE_PAGE, TILE, Placement, parts
 from ..targets import Target
 
 Addresses = NDArray[np.int64]  # tensor << 48 | core << 32 | byte
 
-FROM_DRAM, TO_DRAM = 0xFFFF, 0xFFFE
+IN_DRAM, ZEROS = 0xFFFF, 0xFFFE  # in the place of a core
 _WORDS = 8
 _BYTE = (1 << 32) - 1
+
+
+class Run(NamedTuple):
+    """`count` copies of `size` bytes, for each of `planes` neighbouring cores."""
+
+    tensor: int
+    planes: int
+    plane_step: int
+    core: int
+    remote: int
+    local: int
+    size: int
+    count: int = 1  # type: ignore[assignment]
+    remote_step: int = 0
+    local_step: int = 0
+
+
+def _pages(runs: NDArray[np.int64], owner: NDArray[np.int64], target: Target) -> torch.Tensor:
+    """[page, core, run, word], from `Run`s in the order of the cores that own them. Zeros end each core's."""
+    words = np.column_stack([runs[:, 0] | runs[:, 1] << 8 | runs[:, 2] // 16 << 16, runs[:, 3:]])
+    per_page = TABLE_PAGE // (4 * _WORDS)
+    page, entry = np.divmod(np.arange(len(owner)) - np.searchsorted(owner, owner), per_page)
+    table = np.zeros((((page * per_page + entry + (runs[:, 7] > 0)) // per_page).max() + 1, target.cores, per_page, _WORDS), np.int32)
+    table[page, owner, entry] = words.astype(np.int32)
+    return torch.from_numpy(table)
+
+
+def paged(lists: Mapping[int, Sequence[Sequence[Run]]], target: Target) -> torch.Tensor:
+    """The table for several lists of runs on each core."""
+    end = Run(*[0] * len(Run._fields))
+    rows = np.array([(core, *run) for core in sorted(lists) for runs in lists[core] for run in (*runs, end)])
+    return _pages(rows[:, 1:], rows[:, 0], target)
 
 
 def _addresses(
@@ -79,7 +112,7 @@ class Tables:
     def copy(
         self, op: Op | None, shapes: Sequence[Shape], sources: Sequence[Placement], result: Placement, pixels: range
     ) -> torch.Tensor:
-        """Pages of runs: each core's first page, then each core's second, and so on.
+        """The copy kernel's table. A move's own torch code, run on addresses, says what goes where.
 
         `pixels` are those of the move's result, or without a move those of the side that is in DRAM.
         """
@@ -106,11 +139,7 @@ class Tables:
             if len(runs) > 16 * local.grid.cores:
                 runs = min(runs, _runs(own, remote, size, pitch * pixels_apart), key=len)
         in_dram = np.array([writing or source.grid == DRAM for source in sources])[runs[:, 1] >> 48]
-        cores = np.where(in_dram, TO_DRAM if writing else FROM_DRAM, runs[:, 1] >> 32 & 0xFFFF)
-        words = np.column_stack([runs[:, 1] >> 48, cores, runs[:, 1] & _BYTE, runs[:, 0] & _BYTE, runs[:, 2:]])
-        owner = runs[:, 0] >> 32
-        per_page = TABLE_PAGE // (4 * _WORDS)
-        page, entry = np.divmod(np.arange(len(owner)) - np.searchsorted(owner, owner), per_page)
-        table = np.zeros((np.bincount(owner).max() // per_page + 1, target.cores, per_page, _WORDS), np.int32)
-        table[page, owner, entry] = words.astype(np.int32)
-        return torch.from_numpy(table)
+        cores = np.where(in_dram, IN_DRAM, runs[:, 1] >> 32 & 0xFFFF)
+        one = np.ones_like(cores)
+        columns = [runs[:, 1] >> 48, one, 0 * one, cores, runs[:, 1] & _BYTE, runs[:, 0] & _BYTE, runs[:, 2:]]
+        return _pages(np.column_stack(columns), runs[:, 0] >> 32, target)

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from .cost import Work
+from .cost import PHASES, Work
 from .placement import TILE, TILE_BYTES, Placement, parts, round_up
 from .windows import Geometry, halo_pixels
 
-_PASSES = {"LoFi": 1, "HiFi2": 2, "HiFi3": 3, "HiFi4": 4}
 _BF16_TILE = TILE_BYTES["bfloat16"]
 _INDEX_TABLES = 4096  # of the halo and the reader, at most
 
@@ -157,7 +156,7 @@ class ConvCall(WindowCall):
         weight_bytes = weight_reads * TILE_BYTES[self.weights_dtype]
         shared_tiles = m * depth * (self.shard != "height")
         work = {
-            "passes": products * _PASSES[self.fidelity],
+            "passes": products * PHASES[self.fidelity],
             "products": products,
             "steps": products / (sub_h * sub_w),
             "unpack_tiles": products * (sub_h + sub_w) / (sub_h * sub_w),

@@ -15,6 +15,8 @@ Work = tuple[str, Mapping[str, float]]
 # Clocks per count, by the unit that does it.
 Rates = Mapping[str, Mapping[str, float]]
 
+PHASES = {"LoFi": 1, "HiFi2": 2, "HiFi3": 3, "HiFi4": 4}  # passes of the matrix unit
+
 # Units overlap imperfectly: their times combine as this norm, between a sum (1) and a maximum (infinity).
 _OVERLAP = 4
 
@@ -50,6 +52,12 @@ def _rates() -> dict[str, dict[str, Rates]]:
 def cost(work: Work, target: Target) -> Cost:
     kind, counts = work
     traffic = counts.get("dram_bytes", 0)
-    on_silicon = {**counts, "dram_clocks": traffic * target.ghz / target.dram_gb_per_s}
+    # What the direct conv stores may stay in L1, but is priced as if it did not.
+    on_silicon = {**counts, "dram_clocks": (traffic + counts.get("stored_bytes", 0)) * target.ghz / target.dram_gb_per_s}
     seconds = clocks(_rates()["silicon"][kind], on_silicon) / target.ghz * 1e-9
     return Cost(clocks(_rates()["simulator"][kind], counts), seconds, traffic, 1)
+
+
+def price(cost: Cost, target: Target) -> float:
+    """What the search minimises: time on silicon and clocks on the simulator, so that neither buys the other."""
+    return cost.seconds * target.ghz * 1e9 + 2 * cost.clocks

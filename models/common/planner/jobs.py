@@ -71,11 +71,33 @@ class Jobs:
         self._met: set[str] = set()
 
     def with_slices(self, count: int) -> list[Job]:
+        if self.row.kernel == "direct":
+            return list(self._direct_jobs(count))
         if isinstance(self.op, Window):
             slices = window_slices(self.op, self.source, count)
         else:
             slices = flat_slices(self.op.shape.pixels, count)
         return [job for fold in self._choose("fold", self._folds()) for job in self._jobs(slices, count, fold)]
+
+    def _direct_jobs(self, count: int) -> Iterator[Job]:
+        """The direct conv splits pixels anywhere, and works through DRAM in bands rather than slices."""
+        op = self.op
+        assert isinstance(op, Conv)
+        pixels, columns = op.shape.pixels, parts(op.shape.c, TILE)
+        (whole,) = window_slices(op, self.source, 0)
+        if op.pointwise and whole.geometry:
+            whole = whole._replace(geometry=whole.geometry._replace(images=1, size=(1, pixels)))
+        options = {}
+        for shard, most in (("height", 1), ("block", self.target.columns), ("width", self.target.cores)):
+            across = busy_counts(columns, most)
+            if grids := _grids(shard, pixels, across, self.target):
+                # Shares of whole rows have no empty slots, and those of whole tiles suit the other kernels.
+                coarser = (_grids(shard, parts(pixels, unit), across, self.target)[:1] for unit in (op.shape.w, TILE))
+                promising = [grids[0], *(grid for some in coarser for grid in some if grid in grids)]
+                options[shard] = grids, [grid for grid in promising if grid.cores * 1.3 > grids[0].cores]
+        for shard in self._choose("shard", list(options)):
+            for grid in dict.fromkeys(self._choose("grid", *options[shard])):
+                yield Job(op, {"shard": shard, "grid": grid.label, "slices": count}, grid, [whole], self.dtype, {})
 
     def refusal(self) -> InputError:
         key = next((key for key in self._valid if key not in self._met), None)

@@ -6,11 +6,9 @@ from math import gcd
 from ..graph.ops import CHANNEL_GROUP, Concat, Map, Op, Select, Shape, Shuffle
 from ..lowering.elementwise import block_tiles, instructions
 from .cost import Work
-from .placement import DRAM, TILE, Placement, parts
+from .placement import DRAM, DRAM_PAGE, TILE, Placement, parts
 
 COPY_BUFFERS = 8192
-DRAM_PAGE = 2048
-TABLE_PAGE = 256
 
 
 def channel_unit(op: Op, sources: Sequence[Shape]) -> int:
@@ -45,7 +43,7 @@ def copy_work(op: Op | None, sources: Sequence[Placement], result: Placement, pi
         "dram_pieces": (pieces + size / DRAM_PAGE) * share,
         "runs": runs,
         "bytes": size,
-        "dram_bytes": stored + 2 * TABLE_PAGE * local.grid.cores * parts(runs + 1, 8),
+        "dram_bytes": stored,
     }
 
 

@@ -12,14 +12,16 @@ from typing import NamedTuple
 
 from ..graph.graph import Graph
 from ..graph.ops import Concat, Constant, Conv, Input, Map, Op, Select, Shape
+from ..lowering.elementwise import function
 from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
 from ..targets import Target
 from .calls import WindowCall
 from .cost import Cost, cost
+from .direct import DirectCall, bandings
 from .jobs import Job
 from .kernels import COPY_BUFFERS, channel_unit, copy_work, map_work
-from .placement import DRAM, TILE, Placement, in_dram, narrow, round_up, sharded
+from .placement import DRAM, TILE, Grid, Placement, busy_counts, in_dram, narrow, parts, round_up, sharded
 from .windows import Slice
 
 _ALIGNMENT = 64
@@ -77,7 +79,7 @@ class Machine:
         self._repeats = 1
 
     def _given_placement(self, op: Op) -> Placement:
-        windowed = all(isinstance(user, Conv) and not user.pointwise for user in self.graph.users[op.name])
+        windowed = all(isinstance(user, Conv) and not user.pointwise and user.inputs == (op.name,) for user in self.graph.users[op.name])
         return in_dram(op.shape, narrow(op.shape.c) if windowed else round_up(op.shape.c, TILE), self.dtypes[op.name])
 
     def fork(self) -> "Machine":
@@ -95,7 +97,10 @@ class Machine:
         self.peak = 0
         for name in self.waiting(op)[:spill] if spill else ():
             self._to_dram(name)
-        result = self._run_sliced(job) if job.keys["slices"] else self._run_in_l1(job)
+        if isinstance(op, Conv) and self.rows[op.name].kernel == "direct":
+            result = self._run_direct(job, op)
+        else:
+            result = self._run_sliced(job) if job.keys["slices"] else self._run_in_l1(job)
         self.on_result(op, result)
         for name in op.inputs:
             if name in self.live and self.graph.last_use(name, op):
@@ -118,6 +123,7 @@ class Machine:
     def on_copy(self, op: Op | None, sources: Sequence[Buffer], result: Buffer, pixels: range) -> None: ...
     def on_map(self, op: Map | None, sources: Sequence[Buffer], result: Buffer) -> None: ...
     def on_window(self, job: Job, call: WindowCall, source: Buffer, result: Buffer, consume: bool) -> None: ...
+    def on_direct(self, op: Conv, conv: DirectCall, inputs: Sequence[Buffer], result: Buffer) -> None: ...
     def on_view(self, source: Buffer, result: Buffer) -> None: ...
     def on_result(self, op: Op, result: Buffer) -> None: ...
     def on_output(self, op: Op, result: Buffer) -> None: ...
@@ -249,6 +255,47 @@ class Machine:
             self._copy(None, [computed], result, part.writes)
             self._free(computed)
         self._repeats = 1
+        return result
+
+    def _as_rows(self, name: str, to_dram: bool) -> Buffer:
+        """The tensor as the direct conv reads it, wherever it lies."""
+        if (buffer := self._held(name)).placement.grid == DRAM and buffer.placement.dtype == "float32":
+            shape = self.graph[name].shape
+            grid = Grid("height", busy_counts(parts(shape.pixels, TILE), self.target.cores)[0], 1)
+            return self._fetch(name, range(shape.pixels), sharded(grid, shape.pixels, shape.c), "row_major", "bfloat16")
+        if buffer.placement.grid != DRAM:
+            self.live[name] = self._converted(buffer, "row_major", "bfloat16")
+        if to_dram:
+            self._to_dram(name)
+        return self._held(name)
+
+    def _run_direct(self, job: Job, op: Conv) -> Buffer:
+        row, pixels, to_dram = self.rows[op.name], op.shape.pixels, bool(job.keys["slices"])
+        assert row.weights_dtype and row.fidelity and job.slices[0].geometry
+        held = {name: self._as_rows(name, to_dram) for name in dict.fromkeys(op.inputs)}
+        shares = sharded(job.grid, pixels, op.shape.c, "row_major")._replace(height=parts(pixels, job.grid.down))
+        result = self._allocate(op.name, pixels, self._dram_placement(op.name, "bfloat16") if to_dram else shares)
+        whole = DirectCall(
+            geometry=job.slices[0].geometry,
+            sources=tuple(held[name].placement for name in op.sources),
+            residual=held[op.inputs[-1]].placement if op.sources != op.inputs else None,
+            result=shares,
+            to_dram=to_dram,
+            band=shares.height,
+            bias=op.bias is not None,
+            weights_dtype=row.weights_dtype,
+            fidelity=row.fidelity,
+            instructions=sum(function(step, bool(row.approximate)).instructions for step in op.activation),
+        )
+        options = bandings(whole, self.target)
+        room = self.target.l1_bytes - (self.in_l1[-1].depth if self.in_l1 else 0)
+        fitting = (option for option in options if option[1] <= room)
+        conv, buffers, price = next(fitting, None) or min(options, key=lambda option: option[1])
+        self._launch(price, buffers)
+        self.on_direct(op, conv, [held[name] for name in op.inputs], result)
+        for name, buffer in held.items():
+            if buffer != self._held(name):
+                self._free(buffer)
         return result
 
     def _compute(self, job: Job, part: Slice) -> Buffer:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..graph.ops import CHANNEL_GROUP, Shape
 
 TILE = 32
+DRAM_PAGE, TABLE_PAGE = 2048, 256  # bytes
 TILE_BYTES = {"float32": 4096, "bfloat16": 2048, "bfloat8_b": 1088, "bfloat4_b": 576}
 
 

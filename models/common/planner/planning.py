@@ -13,7 +13,8 @@ from .. import rewrites
 from ..errors import InputError, nearest
 from ..files import home
 from ..graph.graph import Graph
-from ..plans.formats import with_formats
+from ..graph.ops import Conv, Op
+from ..plans.formats import kernel_for, with_formats
 from ..plans.overrides import OverrideSet
 from ..plans.plan import Plan, read_plan, write_plan
 from ..plans.rows import Row, keys_of
@@ -58,15 +59,33 @@ class Planning:
         self.source = settings.plan or (shipped if as_shipped and shipped and shipped.is_file() else None)
         self.base = read_plan(self.source) if self.source else Plan()
         self.rewrites = recipe.rewrites if self.base.rewrites is None else self.base.rewrites
-        self.graph = rewrites.rewritten(traced, self.rewrites, self.overrides.agree)
+        self._suited = OverrideSet(recipe.formats.get(settings.preset, {}))
+        self.graph = rewrites.rewritten(traced, self.rewrites, self._allows)
         self._check(traced)
-        suited = OverrideSet(recipe.formats.get(settings.preset, {}))
-        self.rows: dict[str, Row] = {}
-        for op in self.graph.layers:
-            given, wanted = self.base.layers.get(op.name, Row()), self.overrides.row(op)
-            given = given if wanted == wanted.formats() else given.formats()
-            given = given.model_copy(update={"spill": None}) if is_part else given
-            self.rows[op.name] = with_formats(op, given | wanted, settings.preset, target, suited.row(op))
+        self.rows = {
+            op.name: with_formats(op, self._given(op), settings.preset, target, self._suited.row(op))
+            for op in self.graph.layers
+        }
+
+    def _given(self, op: Op) -> Row:
+        planned, wanted = self.base.layers.get(op.name, Row()), self.overrides.row(op)
+        if wanted.given() and planned.kernel == "direct" and isinstance(op, Conv):
+            planned = planned.without("kernel", "accumulate")
+            if kernel_for(op, wanted, self.target) == "ttnn":
+                planned = planned.formats()
+        if wanted != wanted.formats() or wanted.kernel:
+            planned = planned.formats()
+        planned = planned.without("spill", *(planned.given().keys() - keys_of(op))) if self.is_part else planned
+        return planned | wanted
+
+    def _allows(self, op: Op) -> bool:
+        if isinstance(op, Conv) and op.fused:
+            # A row that the plan has for a layer by itself keeps that layer apart.
+            if any(name in self.base.layers for name in op.covers):
+                return False
+            if kernel_for(op, self._suited.row(op) | self._given(op), self.target) == "ttnn":
+                return False
+        return self.overrides.agree(op)
 
     def _check(self, traced: Graph) -> None:
         if self.base.target not in (None, self.target.name):
@@ -78,12 +97,13 @@ class Planning:
             return
         self.overrides.check(self.graph.layers)
         # An override can keep a rewrite from happening, and the plan's rows for that rewrite's ops then lapse.
-        known = {op.name: op for op in (*rewrites.rewritten(traced, self.rewrites).layers, *self.graph.layers)}
+        known = {op.name: op for op in (*self.graph.layers, *rewrites.rewritten(traced, self.rewrites).layers)}
         for name, row in self.base.layers.items():
+            if name not in known and name not in traced:
+                raise InputError(f"{self.source}: there is no layer '{name}'.{nearest(name, known)}")
             if name not in known:
-                merged = next((op.name for op in known.values() if name in op.covers), None)
-                hint = f" It runs as part of '{merged}'." if merged else nearest(name, known)
-                raise InputError(f"{self.source}: there is no layer '{name}'.{hint}")
+                merged = next((op.name for op in known.values() if name in op.covers), "another layer")
+                raise InputError(f"{self.source}: '{name}' runs as part of {merged}, so it takes no row.")
             for key in row.given().keys() - keys_of(known[name]):
                 valid = ", ".join(sorted(keys_of(known[name])))
                 raise InputError(f"{self.source}: layer '{name}' has no '{key}'. Its keys: {valid}.")

@@ -9,7 +9,7 @@ from ..graph.graph import Graph
 from ..graph.ops import Op
 from ..plans.rows import Row
 from ..targets import Target
-from .cost import Cost
+from .cost import Cost, price
 from .jobs import Job, Jobs
 from .machine import DoesNotFit, Machine
 from .placement import DRAM
@@ -43,11 +43,6 @@ class LayerDoesNotFit(InputError):
             f"{op.name} does not fit the {target.name}'s L1, by {failure.excess:,} bytes per core. Live there: {held}."
         )
         self.op = op
-
-
-def price(cost: Cost, target: Target) -> float:
-    """What the search minimises: time on silicon and clocks on the simulator, so that neither buys the other."""
-    return cost.seconds * target.ghz * 1e9 + 2 * cost.clocks
 
 
 def schedule(graph: Graph, rows: Mapping[str, Row], target: Target) -> tuple[Choice, ...]:
@@ -95,7 +90,7 @@ class _Search:
         """The fewest slices that fit, and the next number up, which leaves room for larger blocks."""
         states = [*states[:2], *(state for state in states[2:] if not state.machine.in_l1)][:3]
         found: list[_State] = []
-        for slices in [row.slices] if row.slices else (2**power for power in count()):
+        for slices in [row.slices or 1] if row.slices or row.kernel == "direct" else (2**power for power in count()):
             enough = bool(found)
             found += self._extended(states, jobs.with_slices(slices), row)
             if enough or slices > min(_MOST_SLICES, jobs.op.shape.n * jobs.op.shape.h):

@@ -1,12 +1,13 @@
 """Number formats: the defaults, and the format that every tensor ends up in."""
 
+import math
 from collections.abc import Mapping
 
 from ..errors import InputError
 from ..graph.graph import Graph
 from ..graph.ops import Constant, Conv, Input, Map, Move, Op
 from ..targets import Target
-from .rows import Dtype, Row, keys_of
+from .rows import Dtype, Kernel, Row, keys_of
 
 _DEFAULTS = {
     "accurate": Row(
@@ -15,6 +16,41 @@ _DEFAULTS = {
     "fast": Row(dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="LoFi", accumulate="packer", approximate=True),
 }
 _EXACT = Row(fidelity="HiFi4")
+
+
+# What the direct conv allows of the keys that it cannot take in full.
+_DIRECT = {
+    "dtype": ("bfloat16",),
+    "weights_dtype": ("bfloat8_b", "bfloat16"),
+    "accumulate": ("fp32",),
+    "layout": ("row_major",),
+    "slices": (0, 1),
+    **dict.fromkeys(("act_block_h", "fold", "double_buffer"), ()),
+}
+_MOST_TAPS = 121
+
+
+def not_direct(op: Conv, row: Row, target: Target) -> str | None:
+    """Why the direct conv cannot run this layer with these keys."""
+    if not target.has_direct_conv:
+        return f"on the {target.name}"
+    for key, value in row.given().items():
+        if value not in _DIRECT.get(key, (value,)):
+            return f"with {key} = {value}"
+    channels, taps = op.weight.shape[1] * op.groups, math.prod(op.kernel)
+    outputs = 32 * math.ceil(op.shape.c / 32 / target.columns)
+    weight_bytes = channels * taps * outputs * (2 if row.weights_dtype == "bfloat16" else 1)
+    if weight_bytes > target.l1_bytes * 0.45 or taps > _MOST_TAPS:
+        return "for so large a weight"
+    odd = op.stride[1] > 1 and op.stride[1] % 2
+    return "for this stride" if (odd and (channels <= 8 or op.fused)) or channels * op.stride[1] > 16_000 else None
+
+
+def kernel_for(op: Conv, row: Row, target: Target) -> Kernel:
+    reason = not_direct(op, row, target)
+    if reason and row.kernel == "direct":
+        raise InputError(f"{op.name}: kernel = direct cannot hold {reason}. Valid values: ttnn.")
+    return row.kernel or ("ttnn" if reason else "direct")
 
 
 def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | None = None) -> Row:
@@ -27,6 +63,9 @@ def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | No
     if row.dtype == "float32" and not isinstance(op, Conv | Map):
         raise InputError(f"{op.name}: pools have no dtype = float32. Valid values: bfloat16, bfloat8_b.")
     default = _DEFAULTS[preset] | (suited or Row()) | (_EXACT if isinstance(op, Conv) and op.copies else Row())
+    if isinstance(op, Conv):
+        kernel = kernel_for(op, (suited or Row()) | row, target)
+        default |= Row(kernel=kernel, accumulate="fp32" if kernel == "direct" else None)
     if not target.accumulates:
         default |= Row(accumulate="none", dtype="bfloat16" if default.dtype == "float32" else None)
     elif (row.dtype or default.dtype) == "float32":

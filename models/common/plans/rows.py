@@ -11,10 +11,11 @@ Dtype = Literal["float32", "bfloat16", "bfloat8_b"]
 WeightsDtype = Literal["bfloat16", "bfloat8_b", "bfloat4_b"]
 Fidelity = Literal["LoFi", "HiFi2", "HiFi3", "HiFi4"]
 Accumulate = Literal["none", "packer", "fp32"]
+Kernel = Literal["direct", "ttnn"]
 Layout = Literal["tile", "row_major"]
 Grid = Annotated[str, BeforeValidator(lambda grid: str(grid).lower()), Field(pattern=r"^[1-9]\d*(x[1-9]\d*)?$")]
 
-FORMAT_KEYS = ("dtype", "weights_dtype", "fidelity", "accumulate", "approximate")
+FORMAT_KEYS = ("kernel", "dtype", "weights_dtype", "fidelity", "accumulate", "approximate")
 
 
 class Row(BaseModel):
@@ -29,6 +30,7 @@ class Row(BaseModel):
     slices: Annotated[int, Field(ge=0)] | None = None  # 0 stays in L1; more run from DRAM to DRAM in that many parts
     spill: Annotated[int, Field(ge=0)] | None = None  # waiting tensors that go to DRAM before this layer
 
+    kernel: Kernel | None = None  # ttport's own conv, or ttnn's
     dtype: Dtype | None = None  # of the output
     weights_dtype: WeightsDtype | None = None
     fidelity: Fidelity | None = None
@@ -41,6 +43,9 @@ class Row(BaseModel):
     def formats(self) -> "Row":
         return Row.model_construct(**{key: getattr(self, key) for key in FORMAT_KEYS})
 
+    def without(self, *keys: str) -> "Row":
+        return self.model_copy(update=dict.fromkeys(keys))
+
     def __or__(self, other: "Row") -> "Row":
         return self.model_copy(update=other.given())
 
@@ -51,9 +56,9 @@ def keys_of(op: Op) -> set[str]:
     if not isinstance(op, Move):
         keys.add("dtype")
     if isinstance(op, Conv):
-        keys |= {"weights_dtype", "fidelity", "accumulate", "fold"}
+        keys |= {"kernel", "weights_dtype", "fidelity", "accumulate", "fold"}
         if not op.pointwise:
             keys |= {"act_block_h", "double_buffer"}
-    if isinstance(op, Map) and any(step.function == "mish" for step in op.steps):
+    if isinstance(op, Map | Conv) and any(step.function == "mish" for step in op.steps):
         keys.add("approximate")
     return keys

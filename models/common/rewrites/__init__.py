@@ -15,7 +15,6 @@ _REWRITES: tuple[Rewrite, ...] = (
     folding.fold_batch_norm,
     folding.fuse_relu,
     speed.chain_pools,
-    speed.split_concat_conv,
     legal.transposed_conv_as_shuffle,
     legal.split_large_average,
     legal.align_moves,
@@ -24,7 +23,10 @@ _REWRITES: tuple[Rewrite, ...] = (
     folding.fold_select_into_producer,
     folding.fold_select_into_user,
     legal.select_as_conv,
+    folding.fuse_concat,
+    speed.split_concat_conv,
     folding.fuse_elementwise,
+    folding.fuse_activation,
 )
 OPTIONAL = tuple(rewrite.__name__ for rewrite in _REWRITES if rewrite.__module__ != legal.__name__)
 DEFAULT = tuple(name for name in OPTIONAL if name != "split_concat_conv")

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from ..graph.graph import Graph
-from ..graph.ops import Constant, Conv, ConvTranspose, Map, Op, Select, Step
+from ..graph.ops import Concat, Constant, Conv, ConvTranspose, Map, Op, Select, Step
 
 OpT = TypeVar("OpT", bound=Op)
 
 # Each operand of a fused chain takes a circular buffer.
 _MOST_OPERANDS = 4
+_MOST_SOURCES = 4
 
 
 def _merged(kept: OpT, absorbed: Op, **changes: object) -> OpT:
@@ -90,4 +91,29 @@ def fuse_elementwise(graph: Graph, op: Op) -> list[Op] | None:
         before = graph[first]
         if isinstance(before, Map) and graph.used_once(first) and len(before.inputs) + len(rest) <= _MOST_OPERANDS:
             return [_merged(op, before, inputs=(*before.inputs, *rest), steps=before.steps + op.steps)]
+    return None
+
+
+def fuse_concat(graph: Graph, op: Op) -> list[Op] | None:
+    """A conv gathers its input from the parts of a concat, which then need not exist."""
+    if not isinstance(op, Conv) or op.fused or not isinstance(concat := graph[op.inputs[0]], Concat):
+        return None
+    if len(concat.inputs) > _MOST_SOURCES or not graph.used_once(concat.name):
+        return None
+    return [_merged(op, concat, inputs=concat.inputs)]
+
+
+def fuse_activation(graph: Graph, op: Op) -> list[Op] | None:
+    """A conv applies its activation, and adds a residual, before its sums leave the registers."""
+    if not isinstance(op, Map) or len(op.inputs) > 2:
+        return None
+    steps = op.steps[:-1] if op.steps[-1] == Step("relu") else op.steps
+    if len(op.inputs) == 2 and steps[-1:] != (Step("add"),):
+        return None
+    later_first = sorted(op.inputs, key=lambda name: -graph.ops.index(graph[name]))
+    for name in later_first if steps == (Step("add"),) else op.inputs[:1]:
+        conv = graph[name]
+        if isinstance(conv, Conv) and not conv.relu and not conv.steps and not conv.copies and graph.used_once(name):
+            residual = (other for other in op.inputs if other != name)
+            return [_merged(conv, op, inputs=(*conv.inputs, *residual), steps=op.steps)]
     return None

@@ -32,7 +32,7 @@ def chain_pools(graph: Graph, op: Op) -> list[Op] | None:
 
 def split_concat_conv(graph: Graph, op: Op) -> list[Op] | None:
     """A windowed conv of two concatenated tensors is the sum of two convs, which needs half the L1 and no concat."""
-    if not isinstance(op, Conv) or op.pointwise or op.groups != 1 or not graph.used_once(op.inputs[0]):
+    if not isinstance(op, Conv) or op.pointwise or op.fused or op.groups != 1 or not graph.used_once(op.inputs[0]):
         return None
     concat = graph[op.inputs[0]]
     if not isinstance(concat, Concat) or len(concat.inputs) != 2:

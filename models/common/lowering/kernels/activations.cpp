@@ -66,11 +66,11 @@ FUNCTION(quick_mish) {
     BOTH({
         TTI_SFPLOAD(3, 0, IN_PLACE, AT);
         TTI_SFPMAD(3, 12, 13, 3, 0);
-        if constexpr (AT > 0) { TTI_SFPSTORE(7, 0, IN_PLACE, AT - 2); } else { TTI_SFPNOP; }
+        if constexpr (AT % 8) { TTI_SFPSTORE(7, 0, IN_PLACE, AT - 2); } else { TTI_SFPNOP; }
         TTI_SFPLUTFP32(7, 2);
         TTI_SFPNOP;
         TTI_SFPMAD(3, 14, 7, 7, 0);
-        if constexpr (AT == 62) { TTI_SFPNOP; TTI_SFPSTORE(7, 0, IN_PLACE, AT); }
+        if constexpr (AT % 8 == 6) { TTI_SFPNOP; TTI_SFPSTORE(7, 0, IN_PLACE, AT); }
     })
 }
 
@@ -96,10 +96,17 @@ FUNCTION(hardswish) {
 #endif
 
 #define OWN_INIT(name, parameter) MATH((_llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>(), own::name##_init<parameter>()))
-#define OWN_FOUR(name, at) own::name<at>(), own::name<at + 4>(), own::name<at + 8>(), own::name<at + 12>()
-#define OWN_CALL(name, tile)                                                                                          \
-    MATH((_llk_math_eltwise_sfpu_start_(tile), OWN_FOUR(name, 0), OWN_FOUR(name, 16), OWN_FOUR(name, 32), OWN_FOUR(name, 48), \
-          _llk_math_eltwise_sfpu_done_()))
+// Only the first ROWS rows of the tile, a multiple of 8, need be right.
+#define OWN_EIGHT(name, at) if constexpr (at / 32 * 16 + at % 16 < ROWS) own::name<at>(), own::name<at + 4>();
+#define OWN_FACE(name, at) OWN_EIGHT(name, (at)) OWN_EIGHT(name, (at + 8))
+#ifdef TRISC_MATH
+#define OWN_CALL(name, tile)                                                     \
+    _llk_math_eltwise_sfpu_start_(tile);                                         \
+    OWN_FACE(name, 0) OWN_FACE(name, 16) OWN_FACE(name, 32) OWN_FACE(name, 48) \
+    _llk_math_eltwise_sfpu_done_()
+#else
+#define OWN_CALL(name, tile)
+#endif
 #undef FOR
 #undef LOAD
 #undef STORE

@@ -9,7 +9,7 @@
 #include "api/compute/tile_move_copy.h"
 #include "api/compute/tilize.h"
 
-constexpr uint32_t RESULT = 16;
+constexpr uint32_t RESULT = 16, ROWS = 32;
 uint32_t loaded = 0;  // the operand whose format the unpacker has
 
 inline void load_operand(uint32_t operand, uint32_t first, uint32_t count, uint32_t to) {
