@@ -43,10 +43,13 @@ def problem():
 def search(problem):
     graph, feeds = problem
 
-    def run(min_pcc, target="n150", fixed=None, cost=cost):
+    def run(min_pcc, target="n150", fixed=None, cost=cost, kernel="ttnn"):
         """The rows, after a check of the PCC that they reach."""
         target = TARGETS[target]
-        rows = {op.name: with_formats(op, Row(shard="height"), "accurate", target) for op in graph.layers}
+        rows = {
+            op.name: with_formats(op, Row(kernel=kernel if op.kind == "conv" else None), "accurate", target)
+            for op in graph.layers
+        }
         found = cheapest_formats(graph, rows, target, feeds, min_pcc, fixed or {}, cost)
         for feed, outputs in zip(feeds, Emulator(graph, found, target).stream(feeds), strict=True):
             assert all(pcc(x, outputs[name]) >= min_pcc for name, x in graph.collect(graph.walk(feed)).items())
@@ -78,6 +81,11 @@ def test_the_users_keys_are_kept(search):
 
 def test_only_what_the_target_has_is_chosen(search):
     assert {row.accumulate for row in search(0.9999, "e150").values()} == {None, "none"}
+
+
+def test_a_direct_conv_gets_only_formats_that_it_has(search):
+    row = search(0.9, kernel="direct")["quiet"]
+    assert row == Row(kernel="direct", dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="LoFi", accumulate="fp32")
 
 
 def test_a_row_of_infinite_cost_is_never_chosen(search):

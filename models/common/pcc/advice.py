@@ -35,7 +35,8 @@ def advise(trial: Trial, op: OpReport) -> Advice:
         finding = f"{op.name} is a wrong kernel: {fault}, and its formats explain an error of {op.emulated_error:.2%}."
         if isinstance(trial.op, Input | Constant):
             return Advice(f"{finding} The device holds other values than it was sent.")
-        other = _assignments(op, Row(shard="block" if trial.row.shard == "height" else "height"))
+        resharded = Row(shard="block" if trial.row.shard == "height" else "height")
+        other = _assignments(op, Row(kernel="ttnn") if trial.row.kernel == "direct" else resharded)
         report = f"--reproduce {shlex.quote(op.name)} writes a test for a bug report"
         return Advice(f"{finding} Try another kernel with {_options(other)}; {report}.", other)
     finding = f"{op.name} loses precision: {fault}, as its formats explain."

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import InputError
 from ..files import write_text
+from ..plans.rows import FORMAT_KEYS
 
 FORMAT = 1
 
@@ -52,7 +53,7 @@ class OpReport(_Record):
 
     @property
     def formats(self) -> str:
-        words = [str(self.row[key]) for key in ("dtype", "weights_dtype", "fidelity", "accumulate") if key in self.row]
+        words = [str(self.row[key]) for key in FORMAT_KEYS if key in self.row and key != "approximate"]
         words += ["approximate"] if self.row.get("approximate") else []
         return " ".join(word.replace("bfloat", "bf").removesuffix("_b") for word in words)
 

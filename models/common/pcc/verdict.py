@@ -23,9 +23,8 @@ KERNEL_SLACK = 0.01
 # The same for the single worst element, which finds a fault that is too small in area to move the mean.
 PEAK_MARGIN, PEAK_SLACK = 10.0, 0.05
 # Formats lose precision if they cost this many times the error of the presets' formats, and at least the floor.
-PRECISION_MARGIN, PRECISION_FLOOR = 2.0, 0.01
-# A bfloat8_b result is an ordinary choice, and costs about 1% by itself.
-BLOCK_FORMAT_FLOOR = 0.03
+# Long sums and bfloat8_b results are ordinary choices that stay under it. Four-bit weights are not, so theirs is lower.
+PRECISION_MARGIN, PRECISION_FLOOR, FOUR_BIT_FLOOR = 2.0, 0.03, 0.005
 # An error of this size is too much in any format.
 PRECISION_CEILING = 0.15
 # An op that is not to blame has inherited an error if its cumulative PCC is below this.
@@ -94,7 +93,7 @@ def loses_precision(trial: Trial, row: Row, error: float) -> bool:
     """Whether the formats of `row` are to blame if they give the op this local error."""
     if error > PRECISION_CEILING:
         return True
-    if error < (BLOCK_FORMAT_FLOOR if row.dtype == "bfloat8_b" else PRECISION_FLOOR):
+    if error < (FOUR_BIT_FLOOR if row.weights_dtype == "bfloat4_b" else PRECISION_FLOOR):
         return False
-    usual = [row | with_formats(trial.op, Row(), preset, trial.target) for preset in PRESETS]
+    usual = [row | with_formats(trial.op, Row(kernel=row.kernel), preset, trial.target) for preset in PRESETS]
     return row not in usual and all(error > PRECISION_MARGIN * trial.error_with(other) for other in usual)

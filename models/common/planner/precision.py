@@ -18,7 +18,7 @@ from ..executor import Feed
 from ..graph.graph import Graph
 from ..graph.ops import Conv, Op
 from ..metrics import pcc
-from ..plans.formats import tensor_dtypes
+from ..plans.formats import not_direct, tensor_dtypes
 from ..plans.rows import Row, keys_of
 from ..targets import Target
 
@@ -97,10 +97,14 @@ def cheapest_formats(
 def _candidates(op: Op, row: Row, target: Target, fixed: Row) -> set[Row]:
     if isinstance(op, Conv) and op.copies:
         return {row}
-    allowed = Row() if target.accumulates else Row(accumulate="none")
+    # A conv keeps its kernel, which may have only one way to sum.
+    allowed = Row(accumulate=row.accumulate if row.kernel == "direct" or not target.accumulates else None)
     changes = [(rung | Row(approximate=quick) | allowed).given() for rung in _LADDER for quick in (False, True)]
     own = [Row(**{key: change[key] for key in change.keys() & keys_of(op)}) for change in changes]
-    return {row | change | fixed.formats() for change in (Row(), *own)}
+    rows = {row | change | fixed.formats() for change in (Row(), *own)}
+    if isinstance(op, Conv) and row.kernel == "direct":
+        return {other for other in rows if not not_direct(op, other, target)}
+    return rows
 
 
 def _options(

@@ -8,20 +8,24 @@ from ttport import port
 
 pytestmark = pytest.mark.simulator
 
-KEYS = ("shard", "dtype", "weights_dtype", "fidelity", "accumulate")
+KEYS = ("kernel", "shard", "dtype", "weights_dtype", "fidelity", "accumulate")
 # name: kernel size, row
 CONVS = {
-    "best": (3, "height bfloat16 bfloat16 HiFi4 fp32"),
-    "hifi3": (3, "block bfloat16 bfloat16 HiFi3 packer"),
-    "accurate": (3, "height bfloat16 bfloat8_b HiFi2 packer"),
-    "fast": (3, "block bfloat16 bfloat8_b LoFi packer"),
-    "width": (3, "width bfloat16 bfloat8_b HiFi2 packer"),
-    "long_sum": (3, "height bfloat16 bfloat16 HiFi2 none"),
-    "collapse": (3, "block bfloat8_b bfloat8_b LoFi none"),
-    "four_bits": (3, "height bfloat16 bfloat4_b LoFi packer"),
-    "matmul": (1, "height bfloat16 bfloat16 LoFi packer"),
-    "small_matmul": (1, "block bfloat8_b bfloat8_b HiFi2 packer"),
-    "wide_matmul": (1, "height float32 bfloat16 HiFi4 fp32"),
+    "best": (3, "ttnn height bfloat16 bfloat16 HiFi4 fp32"),
+    "hifi3": (3, "ttnn block bfloat16 bfloat16 HiFi3 packer"),
+    "accurate": (3, "ttnn height bfloat16 bfloat8_b HiFi2 packer"),
+    "fast": (3, "ttnn block bfloat16 bfloat8_b LoFi packer"),
+    "width": (3, "ttnn width bfloat16 bfloat8_b HiFi2 packer"),
+    "long_sum": (3, "ttnn height bfloat16 bfloat16 HiFi2 none"),
+    "collapse": (3, "ttnn block bfloat8_b bfloat8_b LoFi none"),
+    "four_bits": (3, "ttnn height bfloat16 bfloat4_b LoFi packer"),
+    "matmul": (1, "ttnn height bfloat16 bfloat16 LoFi packer"),
+    "small_matmul": (1, "ttnn block bfloat8_b bfloat8_b HiFi2 packer"),
+    "wide_matmul": (1, "ttnn height float32 bfloat16 HiFi4 fp32"),
+    "direct_best": (3, "direct height bfloat16 bfloat16 HiFi4 fp32"),
+    "direct_fast": (1, "direct block bfloat16 bfloat8_b LoFi fp32"),
+    "fused_mish": (3, "direct block bfloat16 bfloat8_b HiFi2 fp32"),
+    "fused_quick": (1, "direct height bfloat16 bfloat8_b LoFi fp32"),
 }
 FUNCTIONS = {
     "mish": F.mish,
@@ -39,7 +43,7 @@ FUNCTIONS = {
 }
 OVERRIDES = {
     **{name: dict(zip(KEYS, row.split(), strict=True)) for name, (_, row) in CONVS.items()},
-    "quick": {"approximate": True},
+    "*quick": {"approximate": True},
     "small": {"dtype": "bfloat8_b"},
 }
 
@@ -63,6 +67,7 @@ class Branches(nn.ModuleDict):
 def report():
     torch.manual_seed(0)
     convs = {name: nn.Conv2d(128, 128, size, padding="same") for name, (size, _) in CONVS.items()}
+    convs |= {name: nn.Sequential(conv, nn.Mish()) for name, conv in convs.items() if name.startswith("fused")}
     network = Branches(convs | {name: Function(function) for name, function in FUNCTIONS.items()})
     x = F.interpolate(torch.randn(1, 128, 8, 8), scale_factor=2, mode="bilinear") * 2
     with port(network, (x,), backend="simulator", overrides=OVERRIDES) as ported:

@@ -39,7 +39,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 @pytest.fixture(scope="module")
 def visit(planted, tmp_path_factory):
     torch.manual_seed(0)
-    network = nn.Sequential(nn.Conv2d(8, 16, 3), nn.Tanh())
+    network = nn.Sequential(nn.Conv2d(8, 16, 3), nn.MaxPool2d(3, 1, 1))
     network.add_module(MARKUP, nn.MaxPool2d(2))
     ported = port(network, (torch.randn(1, 8, 14, 22),), backend="emulator")
     report = planted(ported, MARKUP, lambda x: (12 * x).index_fill(3, torch.tensor(0), torch.nan)).compare()

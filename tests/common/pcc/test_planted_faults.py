@@ -1,14 +1,12 @@
 """In both models, each fault is blamed on its op and on no other."""
 
-import copy
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils import _pytree as pytree
-from ttport.common.emulator.executor import Emulator
 from ttport.common.pcc.tracker import track
-from ttport.common.plans.rows import Row
 from ttport.common.settings import Settings
 from ttport.unet_brain_mri import samples as scans
 from ttport.unet_brain_mri.checkpoint import load_unet
@@ -18,20 +16,19 @@ from ttport.yolov4.device import TtYolov4
 from ttport.yolov4.synthetic import synthesise
 
 SIZE = (96, 96)
-EMULATOR = Settings("emulator")
 
 
 @pytest.fixture(scope="module", params=["unet", "yolov4"])
 def model(request):
     if request.param == "unet":
-        ported = TtUNet(load_unet(None), SIZE, settings=EMULATOR, sample=scans.sample_input(None, SIZE))
+        build = partial(TtUNet, load_unet(None), SIZE, sample=scans.sample_input(None, SIZE))
         ops = {"conv": "encoder3.enc3conv2", "pool": "pool2", "late": "conv"}
     else:
         network = synthesise("yolov4", SIZE, classes=3)
-        ported = TtYolov4(network, SIZE, settings=EMULATOR, sample=photos.sample_input(None, SIZE))
-        ops = {"conv": "down3.res.2.b.conv", "pool": "neck.spp.pool5", "late": "head.out16.hidden.act"}
-    with ported:
-        yield SimpleNamespace(ported=ported, **ops)
+        build = partial(TtYolov4, network, SIZE, sample=photos.sample_input(None, SIZE))
+        ops = {"conv": "down3.res.2.b.conv", "pool": "neck.spp.pool5", "late": "head.out16.hidden.conv"}
+    with build(settings=Settings("emulator")) as ported:
+        yield SimpleNamespace(ported=ported, build=build, **ops)
 
 
 def scrambled(x):
@@ -66,11 +63,8 @@ def test_the_tracked_outputs_are_the_production_ones(model):
 
 
 def test_four_bit_weights_lose_precision(model):
-    ported, plan = copy.copy(model.ported), model.ported.plan
-    layers = plan.layers | {model.conv: plan.layers[model.conv] | Row(weights_dtype="bfloat4_b")}
-    ported.plan = plan.model_copy(update={"layers": layers})
-    ported.executor = Emulator(ported.graph, layers, ported.target)
-    report = ported.compare()
+    with model.build(settings=Settings("emulator", overrides={model.conv: {"weights_dtype": "bfloat4_b"}})) as ported:
+        report = ported.compare()
     assert blame(report) == (model.conv, [(model.conv, "lost precision")])
     assert report.suggestion == (f"{model.conv}.weights_dtype=bfloat8_b",)
 

@@ -16,10 +16,10 @@ class Function(nn.Module):
         return self.function(*inputs)
 
 
-def chain(overrides=None, channels=32, **options):
+def chain(overrides=None, **options):
     torch.manual_seed(0)
-    network = nn.Sequential(nn.Conv2d(channels, 32, 3, padding=1), nn.Mish(), nn.MaxPool2d(2), nn.Conv2d(32, 32, 1))
-    return port(network, (torch.randn(1, channels, 32, 32),), backend="emulator", overrides=overrides, **options)
+    network = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.MaxPool2d(2), nn.Mish(), nn.Conv2d(32, 32, 1))
+    return port(network, (torch.randn(1, 32, 32, 32),), backend="emulator", overrides=overrides, **options)
 
 
 def verdicts(report):
@@ -36,11 +36,12 @@ def test_ordinary_choices_are_not_blamed(options):
 def test_an_inherited_error_is_told_from_an_own_one(planted):
     report = planted(chain(), "1", lambda x: x.roll(1, 1)).compare()
     assert verdicts(report) == ["ok", "ok", "wrong kernel", "inherited", "inherited"]
+    assert report.suggestion == ("1.shard=height",)
     assert report["3"].cumulative_pcc < 0.9 < 0.9999 < report["3"].local_pcc
     assert report.output_pcc == pytest.approx(report["3"].cumulative_pcc, abs=1e-5)
 
 
-@pytest.mark.parametrize(("name", "change"), [("0", 1.0), ("2", 0.01), ("1", torch.inf)])
+@pytest.mark.parametrize(("name", "change"), [("0", 1.0), ("1", 0.01), ("2", torch.inf)])
 def test_one_wrong_element_is_found_and_placed(planted, name, change):
     def fault(x):
         x[0, 5, 3, 7] += change
@@ -57,7 +58,7 @@ def test_a_wrong_kernel_comes_before_a_larger_loss_of_precision(planted):
     report = planted(chain({"0": {"weights_dtype": "bfloat4_b"}}), "3", lambda x: x * 1.06).compare()
     assert [(op.name, op.verdict) for op in report.blamed] == [("3", "wrong kernel"), ("0", "lost precision")]
     assert report["3"].local_error < report["0"].local_error
-    assert (report.worst_op, report.suggestion) == ("3", ("3.shard=height",))
+    assert (report.worst_op, report.suggestion) == ("3", ("3.kernel=ttnn",))
     assert "1 more op is to blame" in report.finding
 
 
