@@ -20,6 +20,8 @@ PlanFile = Annotated[Path | None, Option("--plan", help="A plan file to use inst
 Preset = Annotated[str, Option(help="accurate or fast.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="GLOB.KEY=VALUE", help="Override the plan. Repeatable.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
+Mock = Annotated[bool, Option(help="Confirm the fit on ttnn's mock device.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 
 
 def parse_size(text: str | None, default: tuple[int, int]) -> tuple[int, int]:

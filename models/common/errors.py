@@ -14,6 +14,10 @@ class InputError(TtportError):
     exit_code = 2
 
 
+class DoesNotFitError(InputError):
+    """A plan that needs more L1 than the target has."""
+
+
 class CheckFailed(TtportError):
     """A result that ttport checked and found wrong."""
 

@@ -21,6 +21,7 @@ from .graph.trace import evaluation_copy, trace
 from .lowering.lower import lower
 from .lowering.program import Program
 from .planner.planning import Planning, Recipe
+from .planner.search import Choice
 from .plans.plan import Plan
 from .settings import Overrides, Settings
 from .targets import Target, find_target
@@ -113,15 +114,22 @@ class Ported:
 
     @cached_property
     def program(self) -> Program:
-        return lower(self.graph, self.planning.plan().layers, self.planning.choices, self.target, not self._device)
+        return self.lowered(self.planning.choices)
+
+    def lowered(self, choices: tuple[Choice, ...]) -> Program:
+        """A device that the caller opened may be needed for more, so its spare L1 is left alone."""
+        return lower(self.graph, self.planning.plan_of(choices).layers, choices, self.target, not self._device)
 
     @property
     def _traced(self) -> bool:
         return self.backend == "card" and not self._device if self.settings.trace is None else self.settings.trace
 
+    def opening(self) -> Opening:
+        return Opening(self.backend, self.target, self.settings.device_id, self._traced)
+
     @cached_property
     def worker(self) -> Worker:
-        worker = Worker(Opening(self.backend, self.target, self.settings.device_id, self._traced))
+        worker = Worker(self.opening())
         self._open.callback(worker.close)
         worker.load(self.program)
         return worker

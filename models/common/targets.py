@@ -16,6 +16,7 @@ class Target:
     arch: str  # what ttnn opens for it
     accumulates: bool = True  # has float32 and packer accumulation
     chips: int = 1
+    noc_bytes: int = 32  # per clock and link
     stand_in: bool = False  # ttnn cannot drive it, so `arch` is cut down to its grid and L1
 
     @property
@@ -32,8 +33,8 @@ TARGETS = {
     for target in (
         Target("n150", 8, 8, 1_393_000, 1.0, 288, "wormhole_b0"),
         Target("n300", 8, 7, 1_393_000, 1.0, 288, "wormhole_b0", chips=2),
-        Target("e150", 12, 9, 942_000, 1.2, 118, "blackhole", accumulates=False, stand_in=True),
-        Target("p150", 11, 10, 1_460_000, 1.35, 512, "blackhole"),
+        Target("e150", 12, 9, 941_952, 1.2, 118, "blackhole", accumulates=False, stand_in=True),
+        Target("p150", 11, 10, 1_460_000, 1.35, 512, "blackhole", noc_bytes=64),
     )
 }
 

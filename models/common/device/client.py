@@ -50,7 +50,7 @@ class Worker:
     """Starts opening the device at once, so that the caller can plan meanwhile."""
 
     def __init__(self, opening: Opening) -> None:
-        self.opening, self._patience = opening, _patience(opening.backend)
+        self.opening, self.patience = opening, _patience(opening.backend)
         variables = {
             **os.environ,
             **opening.environment(),
@@ -81,6 +81,12 @@ class Worker:
         self._unanswered = 0
         self._send("open", opening)
 
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _send(self, method: str, *arguments: Any) -> None:
         if not self.close.alive:
             raise DeviceError(f"The {self.opening.backend} is closed.")
@@ -98,11 +104,11 @@ class Worker:
 
     def _receive(self) -> tuple[str, Any]:
         mark, since = self._whereabouts.mark, time.monotonic()
-        while not self._connection.poll(min(1, self._patience)):
+        while not self._connection.poll(min(1, self.patience)):
             if mark != self._whereabouts.mark:
                 mark, since = self._whereabouts.mark, time.monotonic()
-            elif time.monotonic() - since > self._patience:
-                raise self._failure(f"hung for {self._patience:g} s (TTPORT_TIMEOUT sets this limit)")
+            elif time.monotonic() - since > self.patience:
+                raise self._failure(f"hung for {self.patience:g} s (TTPORT_TIMEOUT sets this limit)")
         try:
             kind, value = pickle.loads(self._connection.recv_bytes())
         except (EOFError, ConnectionError):

@@ -8,7 +8,7 @@ import ttnn
 
 from ..executor import Feed
 from .runner import Runner
-from .runtime import core_set, kernel
+from .runtime import core_set, kernel, on_host
 
 _CLOCK_REGISTER = 0xFFB121F0
 _PROBE_INSTRUCTIONS = 20_000
@@ -58,15 +58,27 @@ def layer_seconds(runner: Runner, repeats: int) -> dict[str, float]:
     return seconds
 
 
-def frame_seconds(runner: Runner, repeats: int) -> float:
-    """The device's time for one frame whose input is already there."""
+def frame_seconds(runner: Runner, feed: Feed, repeats: int) -> tuple[float, Feed]:
+    """The device's time for one frame whose input is already there, and the outputs of the last one."""
     slot = runner.next_slot() if runner.traced else None
+    runner.write([feed], slot.names if slot else None)
     ttnn.synchronize_device(runner.device)
     start = time.perf_counter()
     for _ in range(repeats):
         runner.replay(slot) if slot else runner.frame()
     ttnn.synchronize_device(runner.device)
-    return (time.perf_counter() - start) / repeats
+    return (time.perf_counter() - start) / repeats, runner.outputs(slot.names if slot else None)[0]
+
+
+def layout_seconds(runner: Runner, feed: Feed, repeats: int) -> float:
+    """The host's least time to lay one frame's input out."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        for name, held in runner.program.inputs.items():
+            on_host(runner.tensor(held), [feed[name]], held.placement.columns)
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def launches(runner: Runner) -> list[tuple[str, str, str]]:

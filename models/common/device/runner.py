@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import ttnn
 from torch import Tensor
 
-from ..errors import DeviceError, InputError
+from ..errors import DeviceError, DoesNotFitError
 from ..executor import Feed
 from ..lowering.program import Held, Line, Program
 from ..targets import Target
@@ -65,7 +65,7 @@ class Runner:
             yield
         except RuntimeError as error:
             if _OUT_OF_L1.search(reason(error)):
-                raise InputError(f"{layer} does not fit L1. ttnn says: {reason(error)}") from None
+                raise DoesNotFitError(f"{layer} does not fit L1. ttnn says: {reason(error)}") from None
             raise DeviceError(f"ttnn failed at {layer}: {reason(error)}") from None
 
     def execute(self, line: Line, names: Names | None = None) -> None:
@@ -88,14 +88,17 @@ class Runner:
         for line in self.program.frame:
             self.execute(line, names)
 
+    def tensor(self, held: Held, names: Names | None = None) -> ttnn.Tensor:
+        return (names or self._names)[held.variable]
+
     def write(self, feeds: Sequence[Feed], names: Names | None = None, queue: int = _COMPUTE) -> None:
         with self._at("the upload"):
             for name, held in self.program.inputs.items():
                 images = [feed[name] for feed in feeds]
-                runtime.write((names or self._names)[held.variable], images, held.placement.columns, queue)
+                runtime.write(self.tensor(held, names), images, held.placement.columns, queue)
 
     def _read(self, held: Held, names: Names | None = None, queue: int = _COMPUTE) -> list[Tensor]:
-        return runtime.read((names or self._names)[held.variable], held.shape, held.placement.columns, queue)
+        return runtime.read(self.tensor(held, names), held.shape, held.placement.columns, queue)
 
     def outputs(self, names: Names | None = None, queue: int = _COMPUTE) -> list[Feed]:
         with self._at("the download, which waits for every layer"):

@@ -55,14 +55,17 @@ def laid_out(pages: torch.Tensor, image: torch.Tensor, width: int) -> None:
         pixels[..., :c] = image.permute(0, 2, 3, 1)
 
 
-def write(tensor: ttnn.Tensor, images: Sequence[torch.Tensor], width: int, queue: int = 0) -> None:
+def on_host(tensor: ttnn.Tensor, images: Sequence[torch.Tensor], width: int) -> ttnn.Tensor:
     """One NCHW tensor for each chip. Chips beyond those get the last one too."""
     device, dtype = tensor.device(), torch.float32 if tensor.dtype == ttnn.float32 else torch.bfloat16
     pages = torch.zeros(device.get_num_devices(), *tensor.shape, dtype=dtype)
     for chip, own in enumerate(pages):
         laid_out(own, images[min(chip, len(images) - 1)], width)
-    on_host = ttnn.from_torch(pages.flatten(0, 1), mesh_mapper=ttnn.ShardTensorToMesh(device, dim=0))
-    ttnn.copy_host_to_device_tensor(on_host, tensor, cq_id=queue)
+    return ttnn.from_torch(pages.flatten(0, 1), mesh_mapper=ttnn.ShardTensorToMesh(device, dim=0))
+
+
+def write(tensor: ttnn.Tensor, images: Sequence[torch.Tensor], width: int, queue: int = 0) -> None:
+    ttnn.copy_host_to_device_tensor(on_host(tensor, images, width), tensor, cq_id=queue)
 
 
 def read(tensor: ttnn.Tensor, shape: Sequence[int], width: int, queue: int = 0) -> list[torch.Tensor]:

@@ -188,7 +188,7 @@ class _Lowering(Machine):
         kernels = tuple(self._data("kernel", text) for text in (data_kernel("conv_data.cpp", target), compute))
         channels = [self.graph[name].shape.c for name in op.sources]
         stream = direct.weight_stream(op, rounded_weight(op.dense_weight(), row), channels, conv)
-        given = [*map(self._table, direct.tables(conv, result.placement, target)), self._store("weights", stream)]
+        given = [*map(self._table, direct.tables(conv, result.placement, target)), self._store("stream", stream)]
         in_rows = (parts(grid.cores, target.columns), min(grid.cores, target.columns))
         code = call(
             "direct_conv",

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 import tomlkit
 
 from ..targets import Target
+
+RATES = Path(__file__).with_name("rates.toml")
 
 # A kernel's kind, and how often its busiest core does each thing.
 Work = tuple[str, Mapping[str, float]]
@@ -46,16 +48,22 @@ def clocks(rates: Rates, counts: Mapping[str, float]) -> float:
 
 @cache
 def _rates() -> dict[str, dict[str, Rates]]:
-    return tomlkit.parse(files(__package__).joinpath("rates.toml").read_text(encoding="utf-8")).unwrap()
+    return tomlkit.parse(RATES.read_text(encoding="utf-8")).unwrap()
+
+
+def on_silicon(work: Work, target: Target) -> Work:
+    """With bytes as the clocks that this board's NoC and DRAM need for them."""
+    kind, counts = work
+    # What the direct conv stores may stay in L1, but is priced as if it did not.
+    traffic = counts.get("dram_bytes", 0) + counts.get("stored_bytes", 0)
+    scaled = {key: count / target.noc_bytes if key.endswith("bytes") else count for key, count in counts.items()}
+    return kind, {**scaled, "dram_clocks": traffic * target.ghz / target.dram_gb_per_s}
 
 
 def cost(work: Work, target: Target) -> Cost:
     kind, counts = work
-    traffic = counts.get("dram_bytes", 0)
-    # What the direct conv stores may stay in L1, but is priced as if it did not.
-    on_silicon = {**counts, "dram_clocks": (traffic + counts.get("stored_bytes", 0)) * target.ghz / target.dram_gb_per_s}
-    seconds = clocks(_rates()["silicon"][kind], on_silicon) / target.ghz * 1e-9
-    return Cost(clocks(_rates()["simulator"][kind], counts), seconds, traffic, 1)
+    seconds = clocks(_rates()["silicon"][kind], on_silicon(work, target)[1]) / target.ghz * 1e-9
+    return Cost(clocks(_rates()["simulator"][kind], counts), seconds, counts.get("dram_bytes", 0), 1)
 
 
 def price(cost: Cost, target: Target) -> float:

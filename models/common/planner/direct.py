@@ -8,7 +8,7 @@ and a *tap*, one place in the window, is then an offset into the strips.
 """
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import lru_cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +57,7 @@ def bands(pixels: int, per_core: int, band: int) -> tuple[np.ndarray, np.ndarray
     return np.minimum(first, end), end
 
 
-@cache
+@lru_cache(1 << 15)
 def frame(geometry: Geometry, per_core: int, band: int, even: bool) -> Frame:
     """`even` keeps rows of 16-byte pixels aligned as DRAM needs."""
     width, (step_down, step), left = geometry.out(1), geometry.stride, geometry.padding[2]
@@ -200,7 +200,7 @@ class DirectCall:
     def buffers(self) -> int:
         return sum(count * size for count, size in self.circular_buffers)
 
-    @property
+    @cached_property
     def work(self) -> Work:
         layout, width, count = self.frame, self.result.width, self.bands
         blocks = count * parts(layout.slots, BLOCK) * (width // TILE // self.block_tiles)
@@ -254,7 +254,7 @@ class DirectCall:
         }
 
 
-@cache
+@lru_cache(1 << 15)
 def bandings(whole: DirectCall, target: Target) -> list[tuple[DirectCall, int, Cost]]:
     """The conv in bands of several sizes, with the L1 and the cost of each. Take the first that fits.
 

@@ -7,7 +7,7 @@ program is the one that was priced.
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from ..graph.graph import Graph
@@ -17,7 +17,7 @@ from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
 from ..targets import Target
 from .calls import WindowCall
-from .cost import Cost, cost
+from .cost import Cost, Work, cost
 from .direct import DirectCall, bandings
 from .jobs import Job
 from .kernels import COPY_BUFFERS, channel_unit, copy_work, map_work
@@ -40,25 +40,33 @@ class DoesNotFit(Exception):
         self.excess, self.live = excess, tuple(live)
 
 
-@cache
-def _window_cost(call: WindowCall, target: Target) -> Cost:
-    main = cost(call.work, target)
-    return main if call.is_matmul else main.plus(cost(call.halo_work, target))
+class _Priced(NamedTuple):
+    works: tuple[Work, ...] = ()
+    cost: Cost = Cost()
 
 
-@cache
+def _priced(target: Target, *works: Work) -> _Priced:
+    return _Priced(works, reduce(Cost.plus, (cost(work, target) for work in works)))
+
+
+@lru_cache(1 << 15)
+def _window_cost(call: WindowCall, target: Target) -> _Priced:
+    return _priced(target, call.work, *([] if call.is_matmul else [call.halo_work]))
+
+
+@lru_cache(1 << 15)
 def _adapted(call: WindowCall, source: Placement) -> WindowCall:
     return replace(call, source=source)
 
 
-@cache
-def _copy_cost(op: Op | None, sources: tuple[Placement, ...], result: Placement, pixels: int, target: Target) -> Cost:
-    return cost(copy_work(op, sources, result, pixels), target)
+@lru_cache(1 << 15)
+def _copy_cost(op: Op | None, sources: tuple[Placement, ...], result: Placement, pixels: int, target: Target) -> _Priced:
+    return _priced(target, copy_work(op, sources, result, pixels))
 
 
-@cache
-def _map_cost(op: Map | None, approximate: bool, source: Placement, result: Placement, target: Target) -> Cost:
-    return cost(map_work(op, approximate, source, result), target)
+@lru_cache(1 << 15)
+def _map_cost(op: Map | None, approximate: bool, source: Placement, result: Placement, target: Target) -> _Priced:
+    return _priced(target, map_work(op, approximate, source, result))
 
 
 class Machine:
@@ -118,6 +126,7 @@ class Machine:
         """Slices to run, with how often each counts. For pricing, the largest stands for all."""
         return [(max(job.slices, key=lambda part: len(part.reads)), len(job.slices))]
 
+    def on_launch(self, works: Sequence[Work]) -> None: ...
     def on_allocate(self, buffer: Buffer) -> None: ...
     def on_free(self, buffer: Buffer) -> None: ...
     def on_copy(self, op: Op | None, sources: Sequence[Buffer], result: Buffer, pixels: range) -> None: ...
@@ -161,12 +170,13 @@ class Machine:
         self.in_l1[self.in_l1.index(buffer)] = renamed
         return renamed
 
-    def _launch(self, price: Cost, circular_buffers: int) -> None:
+    def _launch(self, priced: _Priced, circular_buffers: int) -> None:
         needed = (self.in_l1[-1].depth if self.in_l1 else 0) + circular_buffers
         if needed > self.target.l1_bytes:
             raise DoesNotFit(needed - self.target.l1_bytes, self.in_l1)
         self.peak = max(self.peak, needed)
-        self.cost = self.cost.plus(price, self._repeats)
+        self.cost = self.cost.plus(priced.cost, self._repeats)
+        self.on_launch(priced.works * self._repeats)
 
     # Moving tensors.
 
@@ -291,7 +301,7 @@ class Machine:
         room = self.target.l1_bytes - (self.in_l1[-1].depth if self.in_l1 else 0)
         fitting = (option for option in options if option[1] <= room)
         conv, buffers, price = next(fitting, None) or min(options, key=lambda option: option[1])
-        self._launch(price, buffers)
+        self._launch(_Priced((conv.work,), price), buffers)
         self.on_direct(op, conv, [held[name] for name in op.inputs], result)
         for name, buffer in held.items():
             if buffer != self._held(name):
@@ -316,7 +326,7 @@ class Machine:
             scratch = source if consume else None
         else:
             scratch = self._reserve(f"{op.name} (halo)", 0, call.halo)
-            self._launch(Cost(), call.halo_buffers)
+            self._launch(_Priced(), call.halo_buffers)
             if consume:
                 self._release(source)
         result = self._reserve(op.name, call.geometry.pixels_out, call.result)

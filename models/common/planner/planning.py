@@ -132,13 +132,13 @@ class Planning:
             return schedule(self.graph, read_plan(cached).layers, self.target)
         choices = schedule(self.graph, self.rows, self.target)
         with suppress(InputError):  # A cache that cannot be written only costs time.
-            write_plan(self._plan(choices), cached)
+            write_plan(self.plan_of(choices), cached)
         return choices
 
-    def _plan(self, choices: tuple[Choice, ...]) -> Plan:
+    def plan_of(self, choices: tuple[Choice, ...]) -> Plan:
         layers = {choice.job.op.name: self.rows[choice.job.op.name] | choice.row for choice in choices}
         return Plan(target=self.target.name, inputs=self.shapes, rewrites=self.rewrites, layers=layers)
 
     def plan(self, sharded: bool = True) -> Plan:
         """Without `sharded` no search runs, and rows that nothing filled in have formats only."""
-        return self._plan(self.choices) if sharded else self._plan(()).model_copy(update={"layers": self.rows})
+        return self.plan_of(self.choices) if sharded else self.plan_of(()).model_copy(update={"layers": self.rows})

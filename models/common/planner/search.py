@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import accumulate, count
 
-from ..errors import InputError
+from ..errors import DoesNotFitError
 from ..graph.graph import Graph
 from ..graph.ops import Op
 from ..plans.rows import Row
@@ -16,6 +16,7 @@ from .placement import DRAM
 
 _BEAM = 24
 _MOST_SLICES = 4096
+_GIVEN_UP_IN_TURN = (("double_buffer",), ("act_block_h",), ("spill",), ("fold", "layout"), ("grid",), ("shard",), ("slices",))
 
 
 @dataclass(frozen=True)
@@ -36,28 +37,37 @@ class _State:
     choices: tuple[Choice, ...]
 
 
-class LayerDoesNotFit(InputError):
-    def __init__(self, op: Op, target: Target, failure: DoesNotFit) -> None:
-        held = ", ".join(f"{buffer.tensor} {buffer.placement.bytes:,}" for buffer in failure.live)
+class LayerDoesNotFit(DoesNotFitError):
+    def __init__(self, op: Op, target: Target, failure: DoesNotFit, nearest: Row | None) -> None:
+        held = ", ".join(f"{buffer.tensor} {buffer.placement.bytes:,}" for buffer in failure.live) or "nothing"
+        keys = ", ".join(f"{key} = {str(value).lower()}" for key, value in (nearest or Row()).given().items())
         super().__init__(
             f"{op.name} does not fit the {target.name}'s L1, by {failure.excess:,} bytes per core. Live there: {held}."
+            + (f" The nearest config that fits has {keys}." if keys else "")
         )
-        self.op = op
 
 
-def schedule(graph: Graph, rows: Mapping[str, Row], target: Target) -> tuple[Choice, ...]:
-    """The cheapest way through the graph that keeps every key of `rows`, which must give all the formats."""
+def schedule(graph: Graph, rows: Mapping[str, Row], target: Target, prefer: str | None = None) -> tuple[Choice, ...]:
+    """The cheapest way through the graph that keeps every key of `rows`, which must give all the formats.
+
+    With `prefer`, every layer that can takes that sharding.
+    """
     try:
-        return _Search(graph, rows, target, cautious=False).run()
+        return _Search(graph, rows, target, prefer, cautious=False).run()
     except LayerDoesNotFit:
-        return _Search(graph, rows, target, cautious=True).run()
+        return _Search(graph, rows, target, prefer, cautious=True).run()
 
 
+@dataclass
 class _Search:
     """A cautious search always keeps a state with L1 empty, from which any layer can run in slices."""
 
-    def __init__(self, graph: Graph, rows: Mapping[str, Row], target: Target, cautious: bool) -> None:
-        self.graph, self.rows, self.target, self.cautious = graph, rows, target, cautious
+    graph: Graph
+    rows: Mapping[str, Row]
+    target: Target
+    prefer: str | None
+    cautious: bool
+    failure: DoesNotFit | None = None  # the nearest miss of the current layer
 
     def run(self) -> tuple[Choice, ...]:
         states = [_State(Machine(self.graph, self.rows, self.target), ())]
@@ -68,19 +78,37 @@ class _Search:
     def _price(self, state: _State) -> float:
         return price(state.machine.cost, self.target)
 
-    def _advance(self, states: Sequence[_State], op: Op) -> list[_State]:
-        row = self.rows[op.name]
-        jobs = Jobs(op, self.graph[op.inputs[0]].shape, row, self.target)
-        self.failure: DoesNotFit | None = None
+    def _jobs(self, op: Op, row: Row) -> Jobs:
+        return Jobs(op, self.graph[op.inputs[0]].shape, row, self.target)
+
+    def _successors(self, states: Sequence[_State], jobs: Jobs) -> list[_State]:
+        row, self.failure = jobs.row, None
         found: list[_State] = []
         if not row.slices and row.shard != "interleaved":
             found += self._extended(states, jobs.with_slices(0), row)
         if row.slices != 0 and (self.cautious or not found or self.failure):
             found += self._sliced(states, jobs, row)
-        if not found:
-            raise LayerDoesNotFit(op, self.target, self.failure) if self.failure else jobs.refusal()
+        return sorted(found, key=self._price)
+
+    def _nearest(self, states: Sequence[_State], op: Op) -> Row | None:
+        """The keys to change, of as few as will do."""
+        row = self.rows[op.name]
+        for freed in accumulate(_GIVEN_UP_IN_TURN):
+            if found := self._successors(states, self._jobs(op, row.without(*freed))):
+                fitting = found[0].choices[-1].row
+                return Row(**dict(fitting.given().items() - row.given().items()))
+        return None
+
+    def _advance(self, states: Sequence[_State], op: Op) -> list[_State]:
+        row = self.rows[op.name]
+        jobs = self._jobs(op, row)
+        preferred = self.prefer and self._successors(states, self._jobs(op, Row(shard=self.prefer) | row))  # type: ignore[arg-type]
+        if not (found := preferred or self._successors(states, jobs)):
+            if failure := self.failure:
+                raise LayerDoesNotFit(op, self.target, failure, self._nearest(states, op) if self.cautious else None)
+            raise jobs.refusal()
         best: dict[object, _State] = {}
-        for state in sorted(found, key=self._price):
+        for state in found:
             best.setdefault(tuple(buffer.placement for buffer in state.machine.live.values()), state)
         kept = list(best.values())
         empty = [state for state in kept[_BEAM:] if not state.machine.in_l1] if self.cautious else []

@@ -50,7 +50,9 @@ def kernel_for(op: Conv, row: Row, target: Target) -> Kernel:
     reason = not_direct(op, row, target)
     if reason and row.kernel == "direct":
         raise InputError(f"{op.name}: kernel = direct cannot hold {reason}. Valid values: ttnn.")
-    return row.kernel or ("ttnn" if reason else "direct")
+    # Only ttnn's conv can write pixels of less than a tile's width, which it does by folding them.
+    narrow = op.shape.c <= 16 and not op.fused
+    return row.kernel or ("ttnn" if reason or narrow else "direct")
 
 
 def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | None = None) -> Row:

@@ -1,0 +1,37 @@
+"""`ttport check`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from ..common.errors import CheckFailed, DoesNotFitError
+from . import options
+
+
+def command(
+    model: options.Model,
+    module: Annotated[str | None, Option(help="Only this part of the network, such as neck.")] = None,
+    mock: options.Mock = True,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    batch: options.Batch = 1,
+    target: options.Target = None,
+    device_id: options.DeviceId = 0,
+    plan: options.PlanFile = None,
+    preset: options.Preset = "accurate",
+    overrides: options.Set = None,
+) -> None:
+    """Does this plan fit the target? Shows each layer's sharding, L1 and estimated time."""
+    settings = options.settings("emulator", target, device_id, plan, preset, overrides)
+
+    from .networks import load_network, shape_only
+    from .planned import confirm, print_layers, summary
+
+    ported = load_network(model, shape_only(model, weights), size, batch).port(settings, module)
+    try:
+        choices = ported.planning.choices
+        print_layers(ported, choices)
+        print(summary(ported, choices))
+        confirm(ported, choices, mock)
+    except DoesNotFitError as error:
+        raise CheckFailed(str(error)) from None

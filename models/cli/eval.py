@@ -1,0 +1,54 @@
+"""`ttport eval`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from ..common.errors import InputError
+from . import options
+
+
+def command(
+    model: Annotated[str, Argument(help="unet, yolov4 or yolov4-tiny.")],
+    dataset: Annotated[Path, Argument(help="MRI with _mask files, or COCO annotations and images.", readable=False)],
+    as_json: options.AsJson = False,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    batch: options.Batch = 1,
+    backend: options.Backend = "auto",
+    target: options.Target = None,
+    device_id: options.DeviceId = 0,
+    plan: options.PlanFile = None,
+    preset: options.Preset = "accurate",
+    overrides: options.Set = None,
+) -> None:
+    """Dice or COCO mAP on a labelled data set, the backend beside the float32 reference."""
+    settings = options.settings(backend, target, device_id, plan, preset, overrides)
+    shape = options.parse_size(size, (0, 0)) if size else None
+
+    from .networks import MODELS
+    from .tables import print_table
+
+    if model not in MODELS:
+        raise InputError(f"There is no metric for '{model}'. Choose from: {', '.join(MODELS)}.")
+    if model == "unet":
+        from ..unet_brain_mri.evaluate import evaluate as dice
+
+        result = dice(dataset, weights, shape, batch, settings)
+        headings = ["Case", f"Dice, {result['backend']}", "Dice, float32", "Dice between them", "Logit PCC"]
+        keys = ("dice", "reference_dice", "mask_dice", "logit_pcc")
+        rows = [[case.get("name", "All"), *(f"{case[key]:.5f}" for key in keys)] for case in (*result["cases"], result)]
+    else:
+        from ..yolov4.evaluate import evaluate as mean_precision
+
+        result = mean_precision(model, dataset, weights, shape, batch, settings)
+        headings = ["Metric", result["backend"], "float32"]
+        names = {"map": "mAP", "map50": "mAP@0.5"}
+        rows = [[names[key], *(f"{100 * result[side][key]:.2f}" for side in ("device", "reference"))] for key in names]
+    if as_json:
+        print(json.dumps(result))
+    else:
+        print(f"Backend: {result['backend']}. Weights: {result['weights']}.")
+        print_table(headings, rows)

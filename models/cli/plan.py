@@ -1,0 +1,55 @@
+"""`ttport plan`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..common.errors import InputError
+from . import options
+
+_REPEATS = 20
+
+
+def command(
+    model: options.Model,
+    min_pcc: Annotated[
+        float | None, Option(min=0, max=1, help="Also search for the cheapest formats that keep this output PCC.")
+    ] = None,
+    sample: Annotated[list[Path] | None, Option(help="An input for --min-pcc. Repeatable.", readable=False)] = None,
+    measure: Annotated[bool, Option(help="Time the best candidates on the card or the simulator.")] = False,
+    mock: options.Mock = True,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    batch: options.Batch = 1,
+    backend: options.Backend = "auto",
+    target: options.Target = None,
+    device_id: options.DeviceId = 0,
+    plan: options.PlanFile = None,
+    preset: options.Preset = "accurate",
+    overrides: options.Set = None,
+    out: Annotated[Path, Option(help="The file to write.")] = Path("plan.toml"),
+) -> None:
+    """Choose every layer's sharding for the whole network, and write the plan."""
+    settings = replace(options.settings(backend, target, device_id, plan, preset, overrides), replan=True)
+
+    from ..common.bench.measure import layer_times
+    from ..common.planner.tuning import fastest_measured, search_formats
+    from ..common.plans.plan import write_plan
+    from .networks import load_network, shape_only
+    from .planned import confirm, summary
+
+    weights = shape_only(model, weights) if min_pcc is None else weights
+    networks = [load_network(model, weights, size, batch, path) for path in sample or [None]]  # type: ignore[list-item]
+    ported = networks[0].port(settings)
+    if measure and ported.backend not in ("card", "simulator"):
+        raise InputError("--measure needs a card, or --backend simulator.")
+    planning = ported.planning
+    if min_pcc is not None:
+        search_formats(planning, [ported.graph.feed(network.inputs) for network in networks], min_pcc)
+        print(f"These formats keep PCC {min_pcc} on {len(networks)} sample(s) in the emulator.")
+    choices = fastest_measured(planning, lambda one: layer_times(ported, one, _REPEATS)) if measure else planning.choices
+    print(summary(ported, choices))
+    write_plan(planning.plan_of(choices).model_copy(update={"checked": confirm(ported, choices, mock)}), out)
+    print(f"Written to {out}")

@@ -1,0 +1,45 @@
+"""Timing one program on a card, or counting its clocks on the simulator."""
+
+from typing import NamedTuple
+
+from ..device.client import Worker
+from ..errors import InputError
+from ..executor import Feed
+from ..planner.search import Choice
+from ..port import Ported
+
+NOT_LOCK_STEP = "This simulator lets busy cores run ahead of its clock, so it gives no clock count."
+
+_LAYER_REPEATS = 5
+
+
+class Timing(NamedTuple):
+    """Of one pass. In seconds on a card, and in clocks on the simulator."""
+
+    total: float | None  # None on a simulator that is not lock-step
+    layers: dict[str, float]
+    outputs: Feed  # of the pass that was timed
+
+
+def timed(worker: Worker, feed: Feed, repeats: int) -> Timing:
+    """One pass comes first and is not counted: it compiles the kernels and fills the program cache."""
+    worker.submit([feed])
+    (outputs, *_) = worker.collect()
+    if worker.opening.backend == "card":
+        seconds, outputs = worker.probe("frame_seconds", dict(feed), repeats)
+        return Timing(seconds, worker.probe("layer_seconds", _LAYER_REPEATS), outputs)
+    if not worker.probe("is_lock_step"):
+        return Timing(None, {}, outputs)
+    layers, outputs = worker.probe("layer_clocks", dict(feed))
+    return Timing(sum(layers.values()), layers, outputs)
+
+
+def layer_times(ported: Ported, choices: tuple[Choice, ...], repeats: int) -> dict[str, float]:
+    """Of `ported`'s network under another schedule."""
+    with Worker(ported.opening()) as worker:
+        worker.load(ported.lowered(choices))
+        timing = timed(worker, ported.graph.feed(ported.example_inputs), repeats)
+    if timing.total is None:
+        raise InputError(NOT_LOCK_STEP)
+    # Timing a layer by itself adds the host's launches, so only the layers' shares are taken from that.
+    return {name: spent * timing.total / sum(timing.layers.values()) for name, spent in timing.layers.items()}

@@ -1,0 +1,75 @@
+"""What `ttport plan` adds to the search: cheaper number formats, and candidates timed on a device."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+from ..errors import InputError
+from ..executor import Feed
+from ..graph.ops import Conv, Map, Op
+from ..lowering.elementwise import function
+from ..plans.formats import not_direct
+from ..plans.rows import Row
+from ..targets import Target
+from .cost import PHASES
+from .placement import TILE, TILE_BYTES
+from .planning import Planning
+from .precision import cheapest_formats
+from .search import Choice, schedule
+
+_PRODUCTS_PER_CLOCK = 8 * 16 * 16
+_L1_BYTES_PER_CLOCK = 32
+
+Choices = tuple[Choice, ...]
+
+
+def _format_clocks(target: Target, op: Op, row: Row) -> float:
+    """Roughly, the part of a layer's time that its formats decide."""
+    values = math.prod(op.shape) / target.cores
+    clocks = values * TILE_BYTES[row.dtype or "bfloat16"] / TILE**2 / _L1_BYTES_PER_CLOCK
+    if isinstance(op, Conv | Map):
+        clocks += values / TILE * sum(function(step, bool(row.approximate)).instructions for step in op.steps)
+    if isinstance(op, Conv):
+        if row.kernel == "direct" and not_direct(op, row, target):
+            return math.inf
+        weights = op.weight.numel() * op.groups
+        clocks += weights * op.shape.pixels * PHASES[row.fidelity or ""] / _PRODUCTS_PER_CLOCK / target.cores
+        clocks += weights * TILE_BYTES[row.weights_dtype or ""] / TILE**2 * target.ghz / target.dram_gb_per_s
+    return clocks
+
+
+def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) -> None:
+    """Give `planning`, before it searches, the cheapest formats that keep `min_pcc`. A float32 layer stays so."""
+    graph, rows = planning.graph, planning.rows
+    fixed = {
+        op.name: rows[op.name] if rows[op.name].dtype == "float32" else planning.overrides.row(op) for op in graph.layers
+    }
+    cost = partial(_format_clocks, planning.target)
+    planning.rows = cheapest_formats(graph, rows, planning.target, feeds, min_pcc, fixed, cost)
+
+
+def fastest_measured(planning: Planning, measure: Callable[[Choices], Mapping[str, float]]) -> Choices:
+    """Time the model's choice and the all-height and all-block plans, then a mix of each layer's fastest sharding.
+
+    `measure` gives each layer's time.
+    """
+    graph, rows, target = planning.graph, planning.rows, planning.target
+    timed: dict[tuple[Row, ...], tuple[Choices, Mapping[str, float]]] = {}
+
+    def try_out(given: Mapping[str, Row], prefer: str | None = None) -> None:
+        choices = schedule(graph, given, target, prefer)
+        if (key := tuple(choice.row for choice in choices)) not in timed:
+            timed[key] = choices, measure(choices)
+
+    try_out(rows)
+    for shard in ("height", "block"):
+        with suppress(InputError):
+            try_out(rows, shard)
+    mix = {}
+    for place, op in enumerate(graph.layers):
+        best = min(timed, key=lambda key: timed[key][1][op.name])[place]
+        mix[op.name] = Row(shard=best.shard) | rows[op.name]
+    with suppress(InputError):
+        try_out(mix)
+    return min(timed.values(), key=lambda result: sum(result[1].values()))[0]
