@@ -3,9 +3,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+from ttport import port
 from ttport.cli.options import parse_overrides
 from ttport.common import toolchain
 from ttport.common.device.opening import Opening
+from ttport.common.metrics import pcc
 from ttport.common.settings import Settings
 from ttport.common.targets import TARGETS
 
@@ -60,3 +65,43 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the third-party test data in ../shared/data")
     return SHARED_DATA
+
+
+class _Function(nn.Module):
+    def __init__(self, function, layers):
+        super().__init__()
+        self.function = function
+        for name, layer in layers.items():
+            self.add_module(name, layer)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+@pytest.fixture(scope="session")
+def network():
+    """`network(lambda self, x: self.conv(x), conv=...)` is a module."""
+    return lambda function, **layers: _Function(function, layers).eval()
+
+
+@pytest.fixture(scope="session")
+def check_port(backend):
+    """Ports a module, asserts that every output has torch's shape and values, and returns the plan."""
+
+    def check(module, inputs, overrides=None, min_pcc=0.999, exact=False, **options):
+        with port(module, inputs, backend=backend, overrides=overrides, **options) as ported, torch.no_grad():
+            pairs = zip(tree_leaves(module(*inputs)), tree_leaves(ported(*inputs)), strict=True)
+            for number, (expected, actual) in enumerate(pairs):
+                assert actual.shape == expected.shape, f"output {number}"
+                assert pcc(expected, actual) >= min_pcc, f"output {number}"
+                # PCC is blind to a wrong scale or offset.
+                limit = 0 if exact else 2 * (2 * (1 - min_pcc)) ** 0.5 * expected.norm()
+                assert (actual - expected).norm() <= limit, f"output {number}"
+            return ported.plan
+
+    return check
+
+
+@pytest.fixture
+def seeded():
+    torch.manual_seed(0)

@@ -19,10 +19,7 @@ def _app() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for name in COMMANDS:
-        try:
-            app.command(name)(import_module(f"{__package__}.{name}").command)
-        except ModuleNotFoundError:
-            continue
+        app.command(name)(import_module(f"{__package__}.{name}").command)
     return app
 
 

@@ -38,9 +38,11 @@ def not_direct(op: Conv, row: Row, target: Target) -> str | None:
         if value not in _DIRECT.get(key, (value,)):
             return f"with {key} = {value}"
     channels, taps = op.weight.shape[1] * op.groups, math.prod(op.kernel)
-    outputs = 32 * math.ceil(op.shape.c / 32 / target.columns)
+    columns = 1 if row.shard == "height" else int(str(row.grid).split("x")[1]) if "x" in (row.grid or "") else target.columns
+    outputs = 32 * math.ceil(op.shape.c / 32 / columns)
     weight_bytes = channels * taps * outputs * (2 if row.weights_dtype == "bfloat16" else 1)
-    if weight_bytes > target.l1_bytes * 0.45 or taps > _MOST_TAPS:
+    # A core holds all of its weights at once. One that is asked for by name may try to.
+    if (weight_bytes > target.l1_bytes * 0.45 and not row.kernel) or taps > _MOST_TAPS:
         return "for so large a weight"
     odd = op.stride[1] > 1 and op.stride[1] % 2
     return "for this stride" if (odd and (channels <= 8 or op.fused)) or channels * op.stride[1] > 16_000 else None

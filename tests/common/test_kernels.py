@@ -1,0 +1,86 @@
+"""ttport's own kernels against torch. They run for real under --backend simulator or card."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from ttport import port
+
+pytestmark = pytest.mark.usefixtures("seeded")
+
+GEOMETRIES = [
+    ((1, 3, 37, 45), dict(out_channels=32, kernel_size=7, stride=2, padding=3)),
+    ((3, 16, 9, 7), dict(out_channels=96, kernel_size=3, padding=1)),
+    ((2, 40, 15, 13), dict(out_channels=72, kernel_size=3, stride=2, padding=1, bias=False)),
+    ((1, 64, 17, 19), dict(out_channels=64, kernel_size=3, padding=2, dilation=2)),
+    ((1, 48, 12, 12), dict(out_channels=48, kernel_size=5, padding=2, groups=48)),
+    ((2, 64, 11, 11), dict(out_channels=128, kernel_size=1, stride=2)),
+    ((1, 32, 20, 23), dict(out_channels=64, kernel_size=(2, 4), stride=(1, 3))),
+    ((5, 288, 1, 1), dict(out_channels=1000, kernel_size=1)),
+]
+
+
+@pytest.mark.parametrize("keys", [{}, {"shard": "interleaved", "weights_dtype": "bfloat16", "fidelity": "HiFi4"}])
+def test_direct_conv_geometries(check_port, network, keys):
+    convs = nn.ModuleList(nn.Conv2d(shape[1], **options) for shape, options in GEOMETRIES)
+    module = network(lambda self, *xs: [conv(x) for conv, x in zip(self.convs, xs, strict=True)], convs=convs)
+    inputs = tuple(torch.randn(shape) for shape, _ in GEOMETRIES)
+    check_port(module, inputs, {"*": {"kernel": "direct", **keys}}, min_pcc=0.9998)
+
+
+@pytest.mark.parametrize("shards", [("height", "block", "width"), ("block", "width", "height"), ("width", "height", "block")])
+def test_direct_conv_fuses_across_shardings(check_port, network, shards):
+    def forward(self, x):
+        a = F.silu(self.a(x))
+        b = F.relu(self.b(a) + a)
+        return F.mish(self.c(torch.cat([a, x, b], 1))) + b
+
+    layers = {name: nn.Conv2d(channels, 128, 3, padding=1) for name, channels in zip("abc", (24, 128, 280), strict=True)}
+    overrides = {name: {"shard": shard} for name, shard in zip("abc", shards, strict=True)}
+    plan = check_port(network(forward, **layers), (torch.randn(2, 24, 7, 9),), overrides, min_pcc=0.9998)
+    assert list(plan.layers) == ["a", "b", "c"]
+
+
+def test_a_large_bias_keeps_its_small_neighbours(backend):
+    conv = nn.Conv2d(32, 32, 1)
+    with torch.no_grad():
+        conv.weight.zero_()
+        conv.bias.copy_(torch.logspace(-2, 1, 32) * (-1) ** torch.arange(32))
+    x = torch.randn(1, 32, 4, 4)
+    with port(nn.Sequential(conv), (x,), backend=backend, preset="fast") as ported:
+        torch.testing.assert_close(ported(x), conv(x).detach(), rtol=2**-8, atol=0)
+
+
+@pytest.fixture(scope="module")
+def activations(backend, network):
+    """Each function's exact and actual results, over the usual range and far beyond."""
+    functions = {
+        "mish": F.mish,
+        "quick mish": F.mish,
+        "leaky_relu": lambda x: F.leaky_relu(x, 0.1),
+        "steep leaky_relu": lambda x: F.leaky_relu(x, -2.0),
+        "relu6": F.relu6,
+        **{f.__name__: f for f in (F.hardswish, F.hardsigmoid, F.silu, F.gelu, F.elu, torch.sigmoid, torch.tanh)},
+    }
+    far = torch.tensor([20, 40, 90, 300, 1e4])
+    x = torch.cat([torch.linspace(-12, 12, 8192 - 10), far, -far]).view(1, 32, 16, 16).bfloat16().float()
+    module = network(lambda _, x: {name: function(x) for name, function in functions.items()})
+    with port(module, (x,), backend=backend, overrides={"mish@2": {"approximate": True}}) as ported:
+        return module(x), ported(x)
+
+
+@pytest.mark.parametrize("name", ["mish", "relu6", "hardswish", "hardsigmoid", "silu", "gelu", "elu", "sigmoid", "tanh"])
+def test_activations_are_right_to_bfloat16(activations, name):
+    expected, actual = activations
+    torch.testing.assert_close(actual[name], expected[name], rtol=2**-7, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["leaky_relu", "steep leaky_relu"])
+def test_leaky_relu_has_its_slope(activations, name):
+    expected, actual = activations
+    torch.testing.assert_close(actual[name], expected[name], rtol=2**-8, atol=0)
+
+
+def test_quick_mish_is_within_0_08_everywhere(activations):
+    expected, actual = activations
+    assert 0.01 < (actual["quick mish"] - expected["quick mish"]).abs().max() < 0.08

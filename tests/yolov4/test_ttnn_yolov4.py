@@ -1,0 +1,113 @@
+"""YOLOv4, module by module, on a card if there is one, else on the emulator or the chosen --backend."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+from ttport import port
+from ttport.cli.networks import load_network
+from ttport.common.metrics import pcc
+from ttport.common.settings import Settings
+from ttport.yolov4.reference import flatten
+
+
+@pytest.fixture(scope="module")
+def yolo(pytestconfig):
+    return load_network("yolov4", pytestconfig.getoption("--weights") or "synthetic", pytestconfig.getoption("--size"), 1)
+
+
+@pytest.fixture(scope="module")
+def tiny(shared_data):
+    darknet = shared_data / "darknet"
+    return load_network("yolov4-tiny", str(darknet / "yolov4-tiny.weights"), None, 1, darknet / "dog.jpg")
+
+
+def both(ported):
+    with ported, torch.no_grad():
+        return ported.module(*ported.example_inputs), ported(*ported.example_inputs)
+
+
+def worst(ported):
+    return min(map(pcc, *map(tree_leaves, both(ported))))
+
+
+def boxes_and_scores(ported):
+    return tuple(map(pcc, *map(flatten, both(ported))))
+
+
+class Logits(nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x):
+        return self.network.logits(x)
+
+
+def head_logits(network, settings):
+    logits = Logits(network.port(Settings()).module)
+    return worst(port(logits, network.inputs, backend=settings.backend, overrides=settings.overrides))
+
+
+def test_ttnn_downsample1(yolo, model_settings):
+    assert worst(yolo.port(model_settings, "down1")) >= 0.99
+
+
+def test_ttnn_downsample2(yolo, model_settings):
+    assert worst(yolo.port(model_settings, "down2")) >= 0.99
+
+
+def test_ttnn_downsample3(yolo, model_settings):
+    assert worst(yolo.port(model_settings, "down3")) >= 0.99
+
+
+def test_ttnn_downsample4(yolo, model_settings):
+    assert worst(yolo.port(model_settings, "down4")) >= 0.99
+
+
+def test_ttnn_downsample5(yolo, model_settings):
+    assert worst(yolo.port(model_settings, "down5")) >= 0.99
+
+
+def test_ttnn_neck(yolo, model_settings):
+    assert worst(yolo.port(model_settings, "neck")) >= 0.99
+
+
+def test_ttnn_head(yolo, model_settings):
+    assert worst(yolo.port(model_settings, "head")) >= 0.99
+
+
+def test_ttnn_yolov4(yolo, model_settings):
+    boxes, scores = boxes_and_scores(yolo.port(model_settings))
+    assert boxes >= 0.999
+    assert scores >= 0.99
+
+
+@pytest.mark.slow
+def test_head_logits(yolo, settings):
+    assert head_logits(yolo, settings) >= 0.97
+
+
+@pytest.mark.slow
+def test_bfloat16_weights(yolo, settings):
+    settings = replace(settings, overrides={"*": {"weights_dtype": "bfloat16"}})
+    assert min(*boxes_and_scores(yolo.port(settings)), head_logits(yolo, settings)) >= 0.99
+
+
+def test_the_fast_preset(yolo, settings):
+    assert boxes_and_scores(yolo.port(replace(settings, preset="fast")))[1] >= 0.9
+
+
+def test_the_trained_tiny_model(tiny, settings):
+    assert min(*boxes_and_scores(tiny.port(settings)), head_logits(tiny, settings)) >= 0.99
+
+
+def test_boxes_are_decoded_to_within_a_pixel(settings):
+    ported = load_network("yolov4", "synthetic", "640", 1).port(settings, "decode")
+    logits = tuple(x.bfloat16().float() for x in ported.example_inputs)
+    with ported:
+        expected, actual = flatten(ported.module(*logits))[0], flatten(ported(*logits))[0]
+    assert expected.max() > 640
+    assert (expected - actual).abs().max() < 1
