@@ -12,7 +12,7 @@ PASTE_SHARE = 0.25
 def augment(images: Tensor, masks: Tensor, crop: int | None = None) -> tuple[Tensor, Tensor]:
     """`images` [N, 3, H, W] are standardised and `masks` [N, 1, H, W] are in 0..1; so are the results.
 
-    With `crop`, the results are squares of that side.
+    With `crop`, the results are squares of that side, or whole slices if those are smaller.
     """
     background = images.amin(dim=(2, 3), keepdim=True)
     tissue, masks = _warp(_drop_sequences(images - background), masks, crop)
@@ -70,8 +70,8 @@ def _crop(grid: Tensor, tissue: Tensor, masks: Tensor, side: int) -> Tensor:
     picked = torch.multinomial(interest.flatten(1) + 1e-9, 1)[:, 0]
     centres = 4 * torch.stack(torch.unravel_index(picked, interest.shape[1:]), dim=1).cpu()
     corners = (centres - side * (0.2 + 0.6 * torch.rand(centres.shape))).long()
-    corners = corners.minimum(torch.tensor(grid.shape[1:3]) - side).clamp(min=0).tolist()
-    return torch.stack([one[y : y + side, x : x + side] for one, (y, x) in zip(grid, corners, strict=True)])
+    inside = corners.minimum(torch.tensor(grid.shape[1:3]) - side).clamp(min=0).tolist()
+    return torch.stack([one[y : y + side, x : x + side] for one, (y, x) in zip(grid, inside, strict=True)])
 
 
 def _paste_tumours(tissue: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
