@@ -36,14 +36,16 @@ TRUNCATION_LOSS = _MEAN_LAST_PLACE / 2
 class Accumulation:
     """The sums of one conv. `weight` is dense, and only where it is zero matters."""
 
-    def __init__(self, weight: Tensor, row: Row) -> None:
+    def __init__(self, weight: Tensor, row: Row, has_bias: bool = True) -> None:
         self.row, self.window = row, weight.shape[1:]
         used = self.in_order(weight[:STEP]).ne(0).any(-1).float()
         self._density = float(used.sum() / used.flatten(1).amax(1).sum().clamp(min=1) / used[0].numel())
         self.blocks, self.steps = used.shape[1:]
         self._wide = row.accumulate == "fp32"
         # Otherwise each block starts from the sum of those before it.
-        self._restarts = row.accumulate == "packer" and self.blocks > 1
+        self._restarts = row.accumulate == "packer" and self.blocks > (1 if has_bias else 2)
+        # With no bias to add afterwards, ttnn starts the last block from the sum of the others.
+        self._reloads = self._restarts and not has_bias
         self._coarse_partials = row.dtype == "bfloat8_b" and not self._restarts and not self._wide
 
     @property
@@ -69,6 +71,7 @@ class Accumulation:
             return torch.ones(self.window)
         blocks_left = torch.arange(self.blocks, 0, -1)[:, None]
         steps_left = torch.arange(self.steps, 0, -1) + (0 if self._restarts else self.steps) * (blocks_left - 1)
+        steps_left = steps_left + self._reloads * self.steps * (blocks_left > 1)
         drift = steps_left * self._density * _STEP_DRIFT
         if self.row.fidelity != "LoFi" and self.row.weights_dtype != "bfloat4_b":
             drift = drift * (1 + 0.5 / (1 + steps_left.max() * self._density / _FINE_STEPS))
@@ -94,6 +97,8 @@ class Accumulation:
         if self._wide:
             return exact.sum((0, 1))
         sums = exact.cumsum(1) if self._restarts else exact.flatten(0, 1).cumsum(0).view_as(exact)
+        if self._reloads:
+            sums[-1] += sums[:-1, -1].sum(0)
         place = binade(sums).mul_(_LAST_PLACE).clamp_(min=TINY).copysign_(sums)
         moves = [(term / place).mul_(8).round_().add_(4).mul_(1 / 8).floor_() for term in terms]
         totals = sum(moves[1:], moves[0]).mul_(place).sum(1).cumsum(0)

@@ -28,10 +28,11 @@ class EmulatedConv:
     def __init__(self, op: Conv, row: Row) -> None:
         assert row.dtype and row.weights_dtype
         self.op, self.dtype = op, row.dtype
-        weight = converted(rounded_weight(op.dense_weight(), row), row.weights_dtype, 0)
+        has_bias = op.bias is not None
+        weight = converted(rounded_weight(op.dense_weight(), row, has_bias), row.weights_dtype, 0)
         if row.fidelity == "LoFi":
             weight = truncated(weight, WEIGHT_BITS)
-        self.sums = Accumulation(weight, row)
+        self.sums = Accumulation(weight, row, has_bias)
         # The direct conv splits its bias into several terms, and its float32 sums add nothing to notice.
         self.exact_sums = op.copies or row.kernel == "direct"
         bias_dtype = "float32" if row.kernel == "direct" else row.weights_dtype

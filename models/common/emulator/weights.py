@@ -15,7 +15,7 @@ _MEAN_POWER = 1.0
 _TURNS = (1 / 4, 1 / 2, 3 / 4, 15 / 16, 63 / 64)
 
 
-def rounded_weight(weight: Tensor, row: Row) -> Tensor:
+def rounded_weight(weight: Tensor, row: Row, has_bias: bool = True) -> Tensor:
     """A dense [out, in, height, width] weight, as values that the row's format and fidelity use in full.
 
     It undoes the mean effects of the device's arithmetic, which depend on the row's sharding too, and rounds so
@@ -23,7 +23,7 @@ def rounded_weight(weight: Tensor, row: Row) -> Tensor:
     """
     if weight.flatten()[:4096].frac().eq(0).all() and weight.square().equal(weight):
         return weight
-    sums = Accumulation(weight, row)
+    sums = Accumulation(weight, row, has_bias)
     gain = sums.gain() * (1 - TRUNCATION_LOSS * (sums.truncates and row.dtype != "bfloat8_b"))
     outputs, inputs, height, width = weight.shape
     turns = sorted({int(inputs * end) for end in _TURNS} - {0})

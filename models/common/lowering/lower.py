@@ -64,7 +64,7 @@ def _variable(buffer: Buffer) -> Code:
 
 def _folded_weight(op: Conv, row: Row, conv: ConvCall, fold: int) -> tuple[Tensor, Tensor | None]:
     """The weight and bias, padded to the shards' channels, with a shifted copy for each pixel of a fold."""
-    weight = rounded_weight(op.dense_weight(), row)
+    weight = rounded_weight(op.dense_weight(), row, op.bias is not None)
     spare_out, spare_in = conv.result.columns // fold - op.shape.c, conv.source.columns - weight.shape[1]
     shifts = [place * op.stride[1] for place in range(fold)]
     copies = [F.pad(weight, (shift, shifts[-1] - shift, 0, 0, 0, spare_in, 0, spare_out)) for shift in shifts]

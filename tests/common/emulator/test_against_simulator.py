@@ -15,6 +15,7 @@ CONVS = {
     "hifi3": (3, "ttnn block bfloat16 bfloat16 HiFi3 packer"),
     "accurate": (3, "ttnn height bfloat16 bfloat8_b HiFi2 packer"),
     "fast": (3, "ttnn block bfloat16 bfloat8_b LoFi packer"),
+    "no_bias": (3, "ttnn height bfloat16 bfloat16 LoFi packer"),
     "width": (3, "ttnn width bfloat16 bfloat8_b HiFi2 packer"),
     "long_sum": (3, "ttnn height bfloat16 bfloat16 HiFi2 none"),
     "collapse": (3, "ttnn block bfloat8_b bfloat8_b LoFi none"),
@@ -66,7 +67,9 @@ class Branches(nn.ModuleDict):
 @pytest.fixture(scope="module")
 def report():
     torch.manual_seed(0)
-    convs = {name: nn.Conv2d(128, 128, size, padding="same") for name, (size, _) in CONVS.items()}
+    convs = {
+        name: nn.Conv2d(128, 128, size, padding="same", bias=name != "no_bias") for name, (size, _) in CONVS.items()
+    }
     convs |= {name: nn.Sequential(conv, nn.Mish()) for name, conv in convs.items() if name.startswith("fused")}
     network = Branches(convs | {name: Function(function) for name, function in FUNCTIONS.items()})
     x = F.interpolate(torch.randn(1, 128, 8, 8), scale_factor=2, mode="bilinear") * 2
