@@ -1,0 +1,42 @@
+"""`ttport export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, format_filename
+
+from ..common.errors import InputError
+from . import options
+
+
+def command(
+    model: options.Model,
+    input_path: Annotated[
+        Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
+    ] = None,
+    min_pcc: Annotated[float, Option(help="The script exits with 1 if an output's PCC is lower.")] = 0.99,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    batch: options.Batch = 1,
+    backend: options.Backend = "auto",
+    target: options.Target = None,
+    device_id: options.DeviceId = 0,
+    plan: options.PlanFile = None,
+    preset: options.Preset = "accurate",
+    overrides: options.Set = None,
+    out: options.Out = Path("out/export"),
+) -> None:
+    """Write a standalone script in plain ttnn that prints its PCC and frames per second. Opens no device."""
+    settings = options.settings(backend, target, device_id, plan, preset, overrides)
+    if not -1 <= min_pcc <= 1:
+        raise InputError(f"--min-pcc {min_pcc}: a PCC lies between -1 and 1, such as 0.99.")
+
+    from ..common.export.model import export_model
+    from .networks import load_network
+
+    network = load_network(model, weights, size, batch, input_path)
+    ported = network.port(settings)
+    script = export_model(ported, model, format_filename(network.weights), min_pcc, out)
+    print(f"Wrote {format_filename(script)}, with its data beside it. Its header says how to run it.")
+    if ported.target.stand_in:
+        print("It is for tt-metal v0.55. Its calls were checked against that source, but never run on an e150.")

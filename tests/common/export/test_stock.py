@@ -1,0 +1,58 @@
+import ast
+
+import pytest
+import torch
+from torch import nn
+from ttport import port
+from ttport.common.device.client import Worker
+from ttport.common.device.opening import Opening
+from ttport.common.export.stock import auto_shard_baseline
+from ttport.common.metrics import agreement
+
+
+def code(program):
+    return "\n".join(line.code for line in (*program.setup, *program.frame))
+
+
+def test_the_baseline_is_the_same_network_in_stock_ops(mixed):
+    module, inputs = mixed
+    graph, program = auto_shard_baseline(port(module, inputs, "n150", "emulator"))
+    torch.testing.assert_close(graph(*inputs), module(*inputs))
+    assert [line.layer for line in program.frame if line.result] == [op.name for op in graph.layers]
+    calls = {ast.unparse(node.func) for node in ast.walk(ast.parse(code(program))) if isinstance(node, ast.Call)}
+    assert {"ttnn.conv2d", "ttnn.conv_transpose2d", "ttnn.mish", "ttnn.concat"} <= calls
+    assert all("." in name and name != "ttnn.generic_op" for name in calls)
+    assert not any("_SHARDED" in line.code for line in program.frame)
+
+
+def test_it_takes_the_formats_of_the_plan(mixed):
+    overrides = {"body": {"fidelity": "HiFi3", "weights_dtype": "bfloat16"}, "up": {"fidelity": "HiFi4"}}
+    _, program = auto_shard_baseline(port(*mixed, "n150", "emulator", overrides))
+    for layer, words in (("body", ("HiFi3", "weights_dtype=ttnn.bfloat16")), ("up", ("HiFi4",))):
+        own = " ".join(line.code for line in (*program.setup, *program.frame) if line.layer == layer)
+        assert all(word in own for word in words)
+    assert "fp32_dest_acc_en=True" not in code(program)
+
+
+@pytest.mark.parametrize(("side", "in_l1"), [(64, True), (1024, False)])
+def test_only_what_does_not_fit_l1_runs_from_dram(side, in_l1):
+    module = nn.Sequential(nn.Conv2d(3, 64, 3, padding=1), nn.Conv2d(64, 64, 3, padding=1))
+    _, program = auto_shard_baseline(port(module, (torch.zeros(1, 3, side, side),), "n150", "emulator"))
+    assert code(program).count("Conv2dL1FullSliceConfig") == 2 * in_l1
+
+
+@pytest.mark.simulator
+def test_the_runner_runs_it_plain_and_traced(mixed):
+    ported = port(*mixed, "n150", "simulator")
+    graph, program = auto_shard_baseline(ported)
+    feed = graph.feed(mixed[1])
+    expected = graph.collect(graph.walk(feed))
+    for traced in (False, True):
+        worker = Worker(Opening("simulator", ported.target, traced=traced))
+        worker.load(program)
+        for _ in range(2):
+            worker.submit([feed])
+            (outputs,) = worker.collect()
+            for name, x in expected.items():
+                assert agreement(x, outputs[name]).error < 0.03
+        worker.close()
