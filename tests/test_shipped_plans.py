@@ -13,11 +13,19 @@ each_plan = pytest.mark.parametrize("path", PLANS, ids=lambda path: path.stem)
 
 def ported(path, backend, **settings):
     model, target, size, preset = re.fullmatch(r"(.*)-(.*)-(.*)-(.*)", path.stem).groups()
-    return load_network(model, shape_only(model, None), size, 1).port(Settings(backend, target, preset=preset, **settings))
+    return load_network(model, shape_only(model, None), size, 1).port(
+        Settings(backend, target, preset=preset, **settings)
+    )
 
 
 def test_the_promised_plans_ship():
-    promised = {"unet-n150-256x256", "unet-n150-480x640", "yolov4-n150-320x320", "yolov4-n150-640x640", "yolov4-tiny-n150-416x416"}
+    promised = {
+        "unet-n150-256x256",
+        "unet-n150-480x640",
+        "yolov4-n150-320x320",
+        "yolov4-n150-640x640",
+        "yolov4-tiny-n150-416x416",
+    }
     assert promised <= {path.stem.removesuffix("-accurate") for path in PLANS}
 
 

@@ -116,7 +116,8 @@ def _fit(rates: dict[str, Any], samples: Sequence[Sample], where: str) -> None:
     alike = defaultdict(list)
     for works, clocks in samples:
         alike[json.dumps(works)].append(clocks)
-    held, fitted = ([], [])
+    held: list[Sample] = []
+    fitted: list[Sample] = []
     for key, times in alike.items():
         (fitted if crc32(key.encode()) % _HELD_OUT else held).append((json.loads(key), median(times)))
     kinds = {kind for works, _ in fitted for kind, _ in works}

@@ -43,7 +43,9 @@ _LABELS = {
 
 
 def command(
-    model: Annotated[str, Argument(help="unet, yolov4, yolov4-tiny, package.module:factory, or all for the README's table.")],
+    model: Annotated[
+        str, Argument(help="unet, yolov4, yolov4-tiny, package.module:factory, or all for the README's table.")
+    ],
     frames: Annotated[int, Option(min=1, help="Passes to time on a card.")] = 200,
     layers: Annotated[int, Option(min=0, help="How many of the slowest layers to show.")] = 10,
     auto_shard: Annotated[bool, Option(help="Time stock ttnn ops with ttnn's own sharding instead.")] = False,

@@ -49,7 +49,9 @@ def command(
     if min_pcc is not None:
         search_formats(planning, [ported.graph.feed(network.inputs) for network in networks], min_pcc)
         print(f"These formats keep PCC {min_pcc} on {len(networks)} sample(s) in the emulator.")
-    choices = fastest_measured(planning, lambda one: layer_times(ported, one, _REPEATS)) if measure else planning.choices
+    choices = (
+        fastest_measured(planning, lambda one: layer_times(ported, one, _REPEATS)) if measure else planning.choices
+    )
     print(summary(ported, choices))
     write_plan(planning.plan_of(choices).model_copy(update={"checked": confirm(ported, choices, mock)}), out)
     print(f"Written to {out}")

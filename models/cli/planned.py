@@ -25,7 +25,8 @@ def summary(ported: Ported, choices: Sequence[Choice]) -> str:
     target, seconds = ported.target, sum(choice.cost.seconds for choice in choices)
     peak = max((choice.peak for choice in choices), default=0)
     trust = "uncalibrated estimate" if target.stand_in else "estimate"
-    return f"{target.name}: L1 peak {peak:,} of {target.l1_bytes:,} bytes per core; {1e3 * seconds:.2f} ms a pass ({trust})."
+    fit = f"L1 peak {peak:,} of {target.l1_bytes:,} bytes per core"
+    return f"{target.name}: {fit}; {1e3 * seconds:.2f} ms a pass ({trust})."
 
 
 def confirm(ported: Ported, choices: Sequence[Choice], wanted: bool) -> bool:

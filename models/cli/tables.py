@@ -11,7 +11,9 @@ _WIDE = 160  # columns, where the output is no terminal
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], words: int = 1) -> None:
     """The first `words` columns are text, and the rest numbers."""
-    columns = (Column(text, justify="left" if n < words else "right", overflow="fold") for n, text in enumerate(headings))
+    columns = (
+        Column(text, justify="left" if n < words else "right", overflow="fold") for n, text in enumerate(headings)
+    )
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))

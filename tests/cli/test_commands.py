@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 from ttport.cli.main import main
 from ttport.cli.networks import load_network
-from ttport.common.metrics import pcc
-from ttport.common.settings import Settings
 from ttport.common.bench import benchmark, measure
 from ttport.common.emulator.executor import Emulator
+from ttport.common.metrics import pcc
 from ttport.common.plans.plan import read_plan
+from ttport.common.settings import Settings
 
 SOURCE = """
 from torch import nn
@@ -123,7 +123,9 @@ def test_the_simulator_gives_clocks_only_in_lock_step(run, monkeypatch):
     if "note" not in result:
         assert result["clocks"] == sum(layer["clocks"] for layer in result["layers"]) > 1000
     probe = measure.Worker.probe
-    monkeypatch.setattr(measure.Worker, "probe", lambda self, name, *rest: name != "is_lock_step" and probe(self, name, *rest))
+    monkeypatch.setattr(
+        measure.Worker, "probe", lambda self, name, *rest: name != "is_lock_step" and probe(self, name, *rest)
+    )
     result = json.loads(run("bench", *SMALL, "--backend", "simulator", "--json").out)
     assert ("clocks" in result, result["note"]) == (False, measure.NOT_LOCK_STEP)
 

@@ -28,14 +28,18 @@ def test_direct_conv_geometries(check_port, network, keys):
     check_port(module, inputs, {"*": {"kernel": "direct", **keys}}, min_pcc=0.9998)
 
 
-@pytest.mark.parametrize("shards", [("height", "block", "width"), ("block", "width", "height"), ("width", "height", "block")])
+@pytest.mark.parametrize(
+    "shards", [("height", "block", "width"), ("block", "width", "height"), ("width", "height", "block")]
+)
 def test_direct_conv_fuses_across_shardings(check_port, network, shards):
     def forward(self, x):
         a = F.silu(self.a(x))
         b = F.relu(self.b(a) + a)
         return F.mish(self.c(torch.cat([a, x, b], 1))) + b
 
-    layers = {name: nn.Conv2d(channels, 128, 3, padding=1) for name, channels in zip("abc", (24, 128, 280), strict=True)}
+    layers = {
+        name: nn.Conv2d(channels, 128, 3, padding=1) for name, channels in zip("abc", (24, 128, 280), strict=True)
+    }
     overrides = {name: {"shard": shard} for name, shard in zip("abc", shards, strict=True)}
     plan = check_port(network(forward, **layers), (torch.randn(2, 24, 7, 9),), overrides, min_pcc=0.9998)
     assert list(plan.layers) == ["a", "b", "c"]
@@ -69,7 +73,9 @@ def activations(backend, network):
         return module(x), ported(x)
 
 
-@pytest.mark.parametrize("name", ["mish", "relu6", "hardswish", "hardsigmoid", "silu", "gelu", "elu", "sigmoid", "tanh"])
+@pytest.mark.parametrize(
+    "name", ["mish", "relu6", "hardswish", "hardsigmoid", "silu", "gelu", "elu", "sigmoid", "tanh"]
+)
 def test_activations_are_right_to_bfloat16(activations, name):
     expected, actual = activations
     torch.testing.assert_close(actual[name], expected[name], rtol=2**-7, atol=2e-3)

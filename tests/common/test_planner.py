@@ -31,7 +31,10 @@ def test_the_search_beats_one_sharding_for_all(unet, shard):
 
 def test_measuring_overrules_the_cost_model(unet):
     def measure(choices):
-        wanted = {choice.job.op.name: "block" if re.match("enc.*4|bottle", choice.job.op.name) else "height" for choice in choices}
+        wanted = {
+            choice.job.op.name: "block" if re.match("enc.*4|bottle", choice.job.op.name) else "height"
+            for choice in choices
+        }
         return {choice.job.op.name: 1 + (choice.row.shard != wanted[choice.job.op.name]) for choice in choices}
 
     assert set(measure(fastest_measured(unet, measure)).values()) == {1}
@@ -40,7 +43,9 @@ def test_measuring_overrules_the_cost_model(unet):
 def test_a_layer_that_does_not_fit_says_what_would():
     module, x = nn.Sequential(nn.Conv2d(64, 32, 3, padding=1)), torch.zeros(1, 64, 240, 320)
     keys = {"shard": "height", "grid": 60, "act_block_h": 1280, "slices": 0}
-    with pytest.raises(DoesNotFitError, match=r"0 does not fit the n150.s L1, by [\d,]+ bytes.*Live there: .*0 \(halo\)") as error:
+    with pytest.raises(
+        DoesNotFitError, match=r"0 does not fit the n150.s L1, by [\d,]+ bytes.*Live there: .*0 \(halo\)"
+    ) as error:
         port(module, (x,), backend="emulator", overrides={"0": keys}).__enter__()
     advice = dict(re.findall(r"(\w+) = (\w+)", str(error.value).split("nearest config")[1]))
     assert port(module, (x,), backend="emulator", overrides={"0": keys | advice}).plan.layers["0"].act_block_h < 1280

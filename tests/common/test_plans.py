@@ -35,7 +35,9 @@ TEXT = 'format = 1\n\n[layers]\n"stage.conv" = { shard = "block", grid = "2x2" }
 
 @pytest.fixture
 def planned(network, tmp_path):
-    stage = network(lambda self, x: F.mish(self.norm(self.conv(x))), conv=nn.Conv2d(32, 64, 3, padding=1), norm=nn.BatchNorm2d(64))
+    stage = network(
+        lambda self, x: F.mish(self.norm(self.conv(x))), conv=nn.Conv2d(32, 64, 3, padding=1), norm=nn.BatchNorm2d(64)
+    )
     module = network(lambda self, x: self.pool(self.stage(x)), stage=stage, pool=nn.MaxPool2d(2))
 
     def plan(text, **options):

@@ -13,7 +13,9 @@ pytestmark = pytest.mark.usefixtures("seeded")
 
 
 def imagenet(size=224):
-    return torchvision.transforms.functional.normalize(sample_input(None, (size, size)), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    return torchvision.transforms.functional.normalize(
+        sample_input(None, (size, size)), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+    )
 
 
 @pytest.mark.slow
@@ -55,7 +57,9 @@ def test_ordinary_layers(check_port, network):
 
 
 def test_unsupported_layers_are_listed_at_once(network):
-    module = network(lambda self, x: self.norm(self.conv(x)).softmax(1), conv=nn.Conv2d(3, 8, 1), norm=nn.GroupNorm(2, 8))
+    module = network(
+        lambda self, x: self.norm(self.conv(x)).softmax(1), conv=nn.Conv2d(3, 8, 1), norm=nn.GroupNorm(2, 8)
+    )
     with pytest.raises(InputError, match=r"(?s)norm: group_norm.*softmax: softmax"):
         port(module, (torch.zeros(1, 3, 4, 4),), backend="emulator").__enter__()
 
@@ -87,7 +91,9 @@ def test_the_users_module_is_left_unchanged():
     ],
 )
 def test_what_cannot_hold_is_refused(network, options, message):
-    module = network(lambda self, x: self.pool(self.conv(x)), conv=nn.Conv2d(32, 32, 3, padding=1), pool=nn.MaxPool2d(2))
+    module = network(
+        lambda self, x: self.pool(self.conv(x)), conv=nn.Conv2d(32, 32, 3, padding=1), pool=nn.MaxPool2d(2)
+    )
     with pytest.raises(InputError, match=message):
         port(module, (torch.zeros(1, 32, 16, 16),), **{"backend": "emulator", **options}).__enter__()
 

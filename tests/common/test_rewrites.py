@@ -57,7 +57,10 @@ def test_a_rewrite_that_would_defeat_an_override_is_skipped(network):
 
     assert list(layers({"mish": {"shard": "block"}})) == ["conv"]
     assert list(layers({"conv": {"act_block_h": 32}})) == ["conv", "mish"]
-    assert [row.shard for row in layers({"conv": {"shard": "height"}, "mish": {"shard": "block"}}).values()] == ["height", "block"]
+    assert [row.shard for row in layers({"conv": {"shard": "height"}, "mish": {"shard": "block"}}).values()] == [
+        "height",
+        "block",
+    ]
 
 
 KINDS = ("conv", "norm", "relu", "mish", "pool", "add", "mul", "cat", "slice", "down_up", "scale")
@@ -105,7 +108,9 @@ class RandomNetwork(nn.Module):
         return functions.get(kind, lambda: a)()
 
 
-STEPS = st.tuples(st.sampled_from(KINDS + ("conv",) * 3), st.sampled_from([0, 0, 0, 1, 2]), st.integers(0, 9), st.integers(1, 4))
+STEPS = st.tuples(
+    st.sampled_from(KINDS + ("conv",) * 3), st.sampled_from([0, 0, 0, 1, 2]), st.integers(0, 9), st.integers(1, 4)
+)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)

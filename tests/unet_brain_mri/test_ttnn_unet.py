@@ -66,7 +66,9 @@ def test_ttnn_unet_on_the_e150(full_size, e150):
 @pytest.mark.slow
 def test_unet_brain_conv(full_size, e150):
     """Each conv at 480x640 by itself, on its real input, at LoFi and with bfloat8_b weights and outputs."""
-    convs = {name: layer for name, layer in full_size.port(Settings()).module.named_modules() if isinstance(layer, nn.Conv2d)}
+    convs = {
+        name: layer for name, layer in full_size.port(Settings()).module.named_modules() if isinstance(layer, nn.Conv2d)
+    }
     assert len(convs) == 19
     keys = {"fidelity": "LoFi", "weights_dtype": "bfloat8_b", "dtype": "bfloat8_b"}
     inputs = [full_size.port(Settings(), name).example_inputs[0] for name in convs]
@@ -76,6 +78,10 @@ def test_unet_brain_conv(full_size, e150):
             return [conv(x) for conv, x in zip(self, xs, strict=True)]
 
     with port(Each(convs.values()), inputs, "e150", e150.backend, {"*": keys}) as ported, torch.no_grad():
-        assert all(ported.plan.layers[op.name].dtype == "bfloat8_b" for op in ported.graph.layers if isinstance(op, Conv))
-        found = {name: pcc(conv(x), y) for (name, conv), x, y in zip(convs.items(), inputs, ported(*inputs), strict=True)}
+        assert all(
+            ported.plan.layers[op.name].dtype == "bfloat8_b" for op in ported.graph.layers if isinstance(op, Conv)
+        )
+        found = {
+            name: pcc(conv(x), y) for (name, conv), x, y in zip(convs.items(), inputs, ported(*inputs), strict=True)
+        }
     assert min(found.values()) >= 0.99, found

@@ -15,7 +15,9 @@ from ttport.yolov4.reference import flatten
 
 @pytest.fixture(scope="module")
 def yolo(pytestconfig):
-    return load_network("yolov4", pytestconfig.getoption("--weights") or "synthetic", pytestconfig.getoption("--size"), 1)
+    return load_network(
+        "yolov4", pytestconfig.getoption("--weights") or "synthetic", pytestconfig.getoption("--size"), 1
+    )
 
 
 @pytest.fixture(scope="module")

@@ -101,4 +101,9 @@ def benchmark_auto_shard(ported: Ported, repeats: int) -> Result:
     with Worker(ported.opening()) as worker:
         worker.load(program)
         result = _on_device(ported, worker, graph, repeats)
-        return {"backend": ported.backend, "target": ported.target.name, "programs": len(worker.probe("launches")), **result}
+        return {
+            "backend": ported.backend,
+            "target": ported.target.name,
+            "programs": len(worker.probe("launches")),
+            **result,
+        }

@@ -22,16 +22,14 @@ class Timing(NamedTuple):
 
 
 def timed(worker: Worker, feed: Feed, repeats: int) -> Timing:
-    """One pass comes first and is not counted: it compiles the kernels and fills the program cache."""
-    worker.submit([feed])
-    (outputs, *_) = worker.collect()
+    """A card first runs a pass that is not counted, to compile. The simulator's clock stands still for host work."""
     if worker.opening.backend == "card":
+        worker.submit([feed])
+        worker.collect()
         seconds, outputs = worker.probe("frame_seconds", dict(feed), repeats)
         return Timing(seconds, worker.probe("layer_seconds", _LAYER_REPEATS), outputs)
-    if not worker.probe("is_lock_step"):
-        return Timing(None, {}, outputs)
     layers, outputs = worker.probe("layer_clocks", dict(feed))
-    return Timing(sum(layers.values()), layers, outputs)
+    return Timing(sum(layers.values()), layers, outputs) if worker.probe("is_lock_step") else Timing(None, {}, outputs)
 
 
 def layer_times(ported: Ported, choices: tuple[Choice, ...], repeats: int) -> dict[str, float]:

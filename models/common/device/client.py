@@ -145,4 +145,5 @@ class Worker:
 
     def probe(self, name: str, *arguments: Any) -> Any:
         """The result of a function of `probes.py`."""
-        return list(self._ask("probe", name, *arguments))[0]
+        (result,) = self._ask("probe", name, *arguments)
+        return result

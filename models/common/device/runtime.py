@@ -109,7 +109,9 @@ def _where(*tensors: ttnn.Tensor) -> list[int]:
     return [int(word) for x in tensors for word in (x.buffer_address(), x.memory_config() == ttnn.L1_MEMORY_CONFIG)]
 
 
-def _buffer(index: int, cores: ttnn.CoreRangeSet, pages: int, size: int, dtype: ttnn.DataType = ttnn.bfloat16) -> object:
+def _buffer(
+    index: int, cores: ttnn.CoreRangeSet, pages: int, size: int, dtype: ttnn.DataType = ttnn.bfloat16
+) -> object:
     return ttnn.CBDescriptor(pages * size, cores, [ttnn.CBFormatDescriptor(index, dtype, size)])
 
 

@@ -93,7 +93,8 @@ class _Tracer:
         return path if is_torch_layer and path and function != "pad" else ".".join(filter(None, (path, function)))
 
     def _call(self, node: fx.Node) -> Any:
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self.values.get)
+        bound: Any = fx.node.map_arg((node.args, node.kwargs), self.values.get)
+        args, kwargs = bound
         function = _function(node)
         if function.startswith("_assert"):
             return None

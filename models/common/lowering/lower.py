@@ -13,13 +13,14 @@ from ..graph.ops import Constant, Conv, Map, MaxPool, Op
 from ..planner.calls import ConvCall, WindowCall
 from ..planner.direct import DirectCall
 from ..planner.jobs import Job
-from ..planner.machine import Buffer, Machine
+from ..planner.machine import Machine
+from ..planner.memory import Buffer
 from ..planner.placement import DRAM, TABLE_PAGE, Placement, parts, round_up
 from ..planner.search import Choice
 from ..planner.windows import Slice
 from ..plans.rows import Row
 from ..targets import Target
-from . import direct, elementwise
+from . import direct_kernel, direct_tables, direct_weights, elementwise
 from .program import Code, Held, Line, Program, call
 from .sources import data_kernel
 from .tables import Tables
@@ -184,11 +185,11 @@ class _Lowering(Machine):
 
     def on_direct(self, op: Conv, conv: DirectCall, inputs: Sequence[Buffer], result: Buffer) -> None:
         row, target, grid = self.rows[op.name], self.target, conv.result.grid
-        compute = direct.compute_kernel(op, conv, bool(row.approximate), target)
+        compute = direct_kernel.compute_kernel(op, conv, bool(row.approximate), target)
         kernels = tuple(self._data("kernel", text) for text in (data_kernel("conv_data.cpp", target), compute))
         channels = [self.graph[name].shape.c for name in op.sources]
-        stream = direct.weight_stream(op, rounded_weight(op.dense_weight(), row), channels, conv)
-        given = [*map(self._table, direct.tables(conv, result.placement, target)), self._store("stream", stream)]
+        stream = direct_weights.weight_stream(op, rounded_weight(op.dense_weight(), row), channels, conv)
+        given = [*map(self._table, direct_tables.tables(conv, result.placement, target)), self._store("stream", stream)]
         in_rows = (parts(grid.cores, target.columns), min(grid.cores, target.columns))
         code = call(
             "direct_conv",

@@ -13,7 +13,9 @@ def kernel_source(name: str) -> str:
 
 def defines(values: Mapping[str, object]) -> str:
     """A list becomes a macro of several lines."""
-    texts = {name: " \\\n    ".join(["", *value]) if isinstance(value, list) else value for name, value in values.items()}
+    texts = {
+        name: " \\\n    ".join(["", *value]) if isinstance(value, list) else value for name, value in values.items()
+    }
     return "\n".join(f"#define {name} {text}" for name, text in texts.items())
 
 

@@ -41,7 +41,9 @@ def _pages(runs: NDArray[np.int64], owner: NDArray[np.int64], target: Target) ->
     words = np.column_stack([runs[:, 0] | runs[:, 1] << 8 | runs[:, 2] // 16 << 16, runs[:, 3:]])
     per_page = TABLE_PAGE // (4 * _WORDS)
     page, entry = np.divmod(np.arange(len(owner)) - np.searchsorted(owner, owner), per_page)
-    table = np.zeros((((page * per_page + entry + (runs[:, 7] > 0)) // per_page).max() + 1, target.cores, per_page, _WORDS), np.int32)
+    table = np.zeros(
+        (((page * per_page + entry + (runs[:, 7] > 0)) // per_page).max() + 1, target.cores, per_page, _WORDS), np.int32
+    )
     table[page, owner, entry] = words.astype(np.int32)
     return torch.from_numpy(table)
 

@@ -8,13 +8,13 @@ and a *tap*, one place in the window, is then an offset into the strips.
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache, cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..targets import Target
-from .cost import PHASES, Work, Cost, cost, price
+from .cost import PHASES, Cost, Work, cost, price
 from .placement import DRAM, DRAM_PAGE, TABLE_PAGE, TILE, TILE_BYTES, Placement, parts, round_up
 from .windows import Geometry
 
@@ -127,7 +127,9 @@ class DirectCall:
     def cuts(self) -> tuple[Cut, ...]:
         """For each source, then for the residual."""
         step, plane = self.geometry.stride[1], self.frame.plane
-        tensors = [(2 * x.width * step, x.grid.across * plane, 2 * x.width * self.geometry.padding[2]) for x in self.sources]
+        tensors = [
+            (2 * x.width * step, x.grid.across * plane, 2 * x.width * self.geometry.padding[2]) for x in self.sources
+        ]
         if self.residual:
             tensors.append((2 * self.result.width, self.frame.slots, 0))
         cuts, gathered, start = [], 0, 0
@@ -148,7 +150,9 @@ class DirectCall:
         for row, first in enumerate(self.frame.rows):
             for column in range(0, self.geometry.span(1), self.geometry.dilation[1] if pixel >= STRIP_ROW else 2):
                 shift, offset = divmod(column * pixel, cut.stride)
-                taps.append(Tap(cut.start + (offset // STRIP_ROW * cut.length + first + shift) * STRIP_ROW, row, column))
+                taps.append(
+                    Tap(cut.start + (offset // STRIP_ROW * cut.length + first + shift) * STRIP_ROW, row, column)
+                )
         return taps
 
     @cached_property

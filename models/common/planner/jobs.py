@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from ..errors import InputError
-from ..graph.ops import Conv, Op, Shape, Window
+from ..graph.ops import AvgPool, Conv, Op, Shape, Window
 from ..plans.rows import Row
 from ..targets import Target
 from .calls import ConvCall, PoolCall, WindowCall
@@ -164,6 +164,10 @@ class Jobs:
                         yield Job(op, keys, grid, slices, self.dtype, calls)  # type: ignore[arg-type]
 
     def _pool_call(self, geometry: Geometry, grid: Grid, layout: str) -> PoolCall:
+        if isinstance(self.op, AvgPool) and geometry.kernel == geometry.size and not any(geometry.padding):
+            # ttnn would run this as a reduction, into its own placement. Padding that no window reaches stops that.
+            padding = (0, int(geometry.kernel[0] > 1), 0, int(geometry.kernel[1] > 1))
+            geometry = geometry._replace(stride=geometry.kernel, padding=padding)
         result = sharded(grid, geometry.pixels_out, self.op.shape.c, layout, self.dtype)
         if layout == "row_major":
             result = result._replace(height=parts(geometry.pixels_out, grid.down))

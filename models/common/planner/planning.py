@@ -60,6 +60,7 @@ class Planning:
         self.base = read_plan(self.source) if self.source else Plan()
         self.rewrites = recipe.rewrites if self.base.rewrites is None else self.base.rewrites
         self._suited = OverrideSet(recipe.formats.get(settings.preset, {}))
+        self._unhindered = rewrites.rewritten(traced, self.rewrites) if self.source else traced
         self.graph = rewrites.rewritten(traced, self.rewrites, self._allows)
         self._check(traced)
         self.rows = {
@@ -81,7 +82,7 @@ class Planning:
     def _allows(self, op: Op) -> bool:
         if isinstance(op, Conv) and op.fused:
             # A row that the plan has for a layer by itself keeps that layer apart.
-            if any(name in self.base.layers for name in op.covers):
+            if any(name in self.base.layers and name not in self._unhindered for name in op.covers):
                 return False
             if kernel_for(op, self._suited.row(op) | self._given(op), self.target) == "ttnn":
                 return False
@@ -97,7 +98,7 @@ class Planning:
             return
         self.overrides.check(self.graph.layers)
         # An override can keep a rewrite from happening, and the plan's rows for that rewrite's ops then lapse.
-        known = {op.name: op for op in (*self.graph.layers, *rewrites.rewritten(traced, self.rewrites).layers)}
+        known = {op.name: op for op in (*self.graph.layers, *self._unhindered.layers)}
         for name, row in self.base.layers.items():
             if name not in known and name not in traced:
                 raise InputError(f"{self.source}: there is no layer '{name}'.{nearest(name, known)}")

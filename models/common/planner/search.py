@@ -11,12 +11,21 @@ from ..plans.rows import Row
 from ..targets import Target
 from .cost import Cost, price
 from .jobs import Job, Jobs
-from .machine import DoesNotFit, Machine
+from .machine import Machine
+from .memory import DoesNotFit
 from .placement import DRAM
 
 _BEAM = 24
 _MOST_SLICES = 4096
-_GIVEN_UP_IN_TURN = (("double_buffer",), ("act_block_h",), ("spill",), ("fold", "layout"), ("grid",), ("shard",), ("slices",))
+_GIVEN_UP_IN_TURN = (
+    ("double_buffer",),
+    ("act_block_h",),
+    ("spill",),
+    ("fold", "layout"),
+    ("grid",),
+    ("shard",),
+    ("slices",),
+)
 
 
 @dataclass(frozen=True)

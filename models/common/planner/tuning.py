@@ -43,7 +43,8 @@ def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) ->
     """Give `planning`, before it searches, the cheapest formats that keep `min_pcc`. A float32 layer stays so."""
     graph, rows = planning.graph, planning.rows
     fixed = {
-        op.name: rows[op.name] if rows[op.name].dtype == "float32" else planning.overrides.row(op) for op in graph.layers
+        op.name: rows[op.name] if rows[op.name].dtype == "float32" else planning.overrides.row(op)
+        for op in graph.layers
     }
     cost = partial(_format_clocks, planning.target)
     planning.rows = cheapest_formats(graph, rows, planning.target, feeds, min_pcc, fixed, cost)

@@ -38,7 +38,9 @@ def not_direct(op: Conv, row: Row, target: Target) -> str | None:
         if value not in _DIRECT.get(key, (value,)):
             return f"with {key} = {value}"
     channels, taps = op.weight.shape[1] * op.groups, math.prod(op.kernel)
-    columns = 1 if row.shard == "height" else int(str(row.grid).split("x")[1]) if "x" in (row.grid or "") else target.columns
+    columns = (
+        1 if row.shard == "height" else int(str(row.grid).split("x")[1]) if "x" in (row.grid or "") else target.columns
+    )
     outputs = 32 * math.ceil(op.shape.c / 32 / columns)
     weight_bytes = channels * taps * outputs * (2 if row.weights_dtype == "bfloat16" else 1)
     # A core holds all of its weights at once. One that is asked for by name may try to.

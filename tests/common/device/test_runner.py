@@ -21,7 +21,11 @@ def module(network):
         y = F.max_pool2d(self.stock(x), 2)
         return self.last(torch.cat([self.up(y), x], 1)), y * y
 
-    convs = {"first": nn.Conv2d(3, 32, 3, padding=1), "stock": nn.Conv2d(32, 64, 3, padding=1), "last": nn.Conv2d(64, 32, 1)}
+    convs = {
+        "first": nn.Conv2d(3, 32, 3, padding=1),
+        "stock": nn.Conv2d(32, 64, 3, padding=1),
+        "last": nn.Conv2d(64, 32, 1),
+    }
     return network(forward, up=nn.ConvTranspose2d(64, 32, 2, 2), **convs)
 
 
@@ -30,7 +34,9 @@ def test_traced_two_queue_output_equals_plain_output(module):
     frames = [(torch.randn(1, 3, 16, 16),) for _ in range(5)]
     results = []
     for trace in (False, True):
-        with port(module, frames[0], backend="simulator", overrides={"stock": {"kernel": "ttnn"}}, trace=trace) as ported:
+        with port(
+            module, frames[0], backend="simulator", overrides={"stock": {"kernel": "ttnn"}}, trace=trace
+        ) as ported:
             results.append([*ported.stream(frames), ported(*frames[0])])
     for frame, plain, traced in zip([*frames, frames[0]], *results, strict=True):
         assert pcc(module(*frame)[0], plain[0]) > 0.999

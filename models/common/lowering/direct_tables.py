@@ -1,108 +1,16 @@
-"""What the direct conv is given: its kernel's header, its stream of weights, and its tables of copies."""
+"""The runs of copies that gather the direct conv's input and scatter its result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..emulator.numbers import BLOCK_BITS, binade, truncated
-from ..graph.ops import Conv, Step
-from ..planner.cost import PHASES
-from ..planner.direct import FACE, Cut, DirectCall, bands
-from ..planner.placement import DRAM, TILE, TILE_BYTES, Placement
+from ..planner.direct import Cut, DirectCall, bands
+from ..planner.placement import DRAM, Placement
 from ..targets import Target
-from . import elementwise
-from .sources import defines, kernel_source
 from .tables import IN_DRAM, ZEROS, Run, paged
 
-_WORD = 16  # bytes that the compute engine's addresses count
 _ZEROS_BYTES = 512  # that the firmware keeps
-_BIAS_TERMS, _TERM_BITS = 4, 4
-
-
-def compute_kernel(op: Conv, call: DirectCall, approximate: bool, target: Target) -> str:
-    def listed(macro: str, rows: Sequence[Sequence[int]]) -> list[str]:
-        return [f"{macro}({', '.join(map(str, row))})" for row in rows]
-
-    relu = op.relu or op.steps[-1:] == (Step("relu"),)
-    functions = [elementwise.function(step, approximate) for step in op.activation]
-    loops = [f"for (uint32_t t = first; t < first + count; ++t) {{ {function.call}; }}" for function in functions]
-    inits = [f"{function.init};" for function in functions]
-    once = len(functions) == 1 and not functions[0].header
-    cuts = [(cut.gathered // _WORD, cut.stride // _WORD, cut.strips, cut.length, cut.start // _WORD) for cut in call.cuts]
-    sums = [
-        (call.steps(source), call.frame.plane, *(tap.start // _WORD for tap in call.taps(source)))
-        for source in range(len(call.sources))
-    ]
-    sizes = {
-        "COLUMNS": target.columns,
-        "SLOTS": call.frame.slots,
-        "ROW_TILES": call.result.width // TILE,
-        "BLOCK_TILES": call.block_tiles,
-        "CUT_TILES": call.cut_tiles,
-        "PHASES": PHASES[call.fidelity],
-        "QUAD": TILE_BYTES[call.weights_dtype] // _WORD,
-        "COLUMN_QUADS": call.quads,
-        "ONES": call.ones // _WORD,
-        "STREAM": call.stream // _WORD,
-        "PAGE": call.pages[1] // _WORD,
-        "BIAS": int(call.bias),
-        "ACTIVATES": len(functions),
-        "RESIDUAL": call.cuts[-1].start // _WORD if call.residual else 0,
-        "RELU": int(relu),
-    }
-    lists = {
-        "CUTS": listed("CUT", cuts),
-        "SUMS": listed("SUM", sums),
-        "ONCE": inits if once else [],
-        "STEPS": loops if once else [line for pair in zip(inits, loops, strict=True) for line in pair],
-    }
-    constants = ", ".join(f"{name} = {value}" for name, value in sizes.items())
-    header = [*elementwise.includes(functions), "#include <cstdint>", f"namespace conv {{ constexpr uint32_t {constants}; }}"]
-    return "\n".join([*header, defines(lists), kernel_source("conv.cpp")])
-
-
-def _encoded(faces: Tensor, dtype: str) -> Tensor:
-    """[..., 1024] values, which `dtype` holds exactly, as the bytes of tiles."""
-    if dtype == "bfloat16":
-        return faces.bfloat16().view(torch.uint8)
-    rows = faces.unflatten(-1, (-1, FACE))
-    top = binade(rows.abs().amax(-1, keepdim=True))
-    sizes = (rows.abs() / top.clamp(min=2.0**-126) * 2 ** (BLOCK_BITS[dtype] - 1)).round_().clamp_(max=127)
-    values = sizes.add_(((rows < 0) & (sizes > 0)) * 128).to(torch.uint8)
-    return torch.cat([(top.view(torch.int32) >> 23).to(torch.uint8).flatten(-2), values.flatten(-2)], -1)
-
-
-def _bias_terms(bias: Tensor) -> Tensor:
-    """[16, channels]: rows that sum to the bias, each short enough for any format and fidelity."""
-    terms, rest = torch.zeros(FACE, len(bias)), bias.view(-1, FACE).clone()
-    for term in terms[:_BIAS_TERMS]:
-        step = binade(rest.abs().amax(1, keepdim=True)).clamp_(min=2.0**-100) / 2 ** (BLOCK_BITS["bfloat8_b"] - 1)
-        term.copy_(truncated((rest / step).trunc_() * step, _TERM_BITS + 1).flatten())
-        rest -= term.view_as(rest)
-    return terms
-
-
-def weight_stream(op: Conv, weight: Tensor, channels: Sequence[int], call: DirectCall) -> Tensor:
-    """Pages of 32-bit words, for each column of cores in turn. `channels` are those of each source."""
-    outputs, block = call.result.columns, TILE * call.block_tiles
-    per_quad, dilation = 2 // call.block_tiles, call.geometry.dilation[1]
-    weight = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, outputs - len(weight))).permute(2, 3, 1, 0)
-    runs = [] if op.bias is None else [_bias_terms(F.pad(op.bias, (0, outputs - len(op.bias))))[None]]
-    for number, (source, part) in enumerate(zip(call.sources, weight.split(list(channels), 2), strict=True)):
-        window = torch.zeros(len(part), call.geometry.span(1) + 1, source.columns, outputs)
-        window[:, :-1:dilation, : part.shape[2]] = part
-        for tap in call.taps(number):
-            values = window[tap.row, tap.column : tap.column + (source.width < FACE) + 1]
-            runs.append(values.reshape(source.grid.across, -1, FACE, outputs).transpose(0, 1).flatten(0, 1))
-    steps = torch.cat([F.pad(run, (0, 0, 0, 0, 0, -len(run) % per_quad)) for run in runs])
-    faces = steps.view(len(steps), FACE, outputs // block, block // FACE, FACE).permute(2, 0, 3, 1, 4)
-    quads = _encoded(faces.reshape(-1, TILE * TILE), call.weights_dtype).view(call.result.grid.across, -1)
-    ones = torch.ones(len(quads), call.ones // 2, dtype=torch.bfloat16).view(torch.uint8)
-    count, size = call.pages
-    return F.pad(torch.cat([ones, quads], 1), (0, count * size - call.stream)).view(-1, size).view(torch.int32)
 
 
 class _Runs(list[Run]):
@@ -172,10 +80,15 @@ class _Tables:
         """Between the band's slots, which hold the channels of the core's `column`, and another tensor."""
         width, runs = self.call.result.width, _Runs()
         low, high = column * width, min((column + 1) * width, other.columns)
-        across, wide = range(low // other.width, (high - 1) // other.width + 1) if low < high else (), self.geometry.out(1)
+        across, wide = (
+            range(low // other.width, (high - 1) // other.width + 1) if low < high else (),
+            self.geometry.out(1),
+        )
         for theirs, row in product(across, range(first // wide, (end - 1) // wide + 1)):
             start, stop = max(low, theirs * other.width), min(high, (theirs + 1) * other.width)
-            for core, byte, part in self._parts(other, range(max(first, row * wide), min(end, (row + 1) * wide)), theirs):
+            for core, byte, part in self._parts(
+                other, range(max(first, row * wide), min(end, (row + 1) * wide)), theirs
+            ):
                 local = origin + 2 * ((self._slot(part.start) - self._slot(first)) * width + start - low)
                 run = Run(tensor, 1, 0, core, byte + 2 * (start - theirs * other.width), local, 2 * (stop - start))
                 if other.width == width:
