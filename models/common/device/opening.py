@@ -7,6 +7,7 @@ from .. import toolchain
 from ..errors import InputError
 from ..targets import Target
 
+TRACE_BYTES = 96 << 20
 GRAYSKULL = (
     "No ttnn release on PyPI drives the e150. `ttport export MODEL --target e150` writes a script for tt-metal v0.55, "
     "the card's last release; `--backend emulator --target e150` gives its accuracy."

@@ -15,14 +15,12 @@ from ..lowering.program import Program
 from ..targets import TARGETS
 from . import probes
 from .exchange import Trays, Whereabouts
-from .opening import Opening
+from .opening import TRACE_BYTES, Opening
 from .runner import Runner, reason
-
-_TRACE_BYTES = 96 << 20
 
 
 def open_device(opening: Opening) -> ttnn.MeshDevice:
-    options: dict[str, Any] = {"num_command_queues": 2, "trace_region_size": _TRACE_BYTES} if opening.traced else {}
+    options: dict[str, Any] = {"num_command_queues": 2, "trace_region_size": TRACE_BYTES} if opening.traced else {}
     if opening.target.stand_in or opening.target != TARGETS[opening.target.name]:
         options["worker_l1_size"] = opening.target.l1_bytes
     return ttnn.open_mesh_device(ttnn.MeshShape(1, opening.chips), l1_small_size=0, **options)

@@ -5,13 +5,12 @@ from pathlib import Path
 import torch
 from torch.utils import _pytree as pytree
 
+from ..device.opening import TRACE_BYTES
 from ..errors import InputError
 from ..port import Ported
 from .grayskull import for_grayskull
 from .listing import identifier
 from .script import write_script
-
-_TRACE_BYTES = 96 << 20
 
 
 def export_model(ported: Ported, name: str, weights: str, min_pcc: float, out_dir: Path) -> Path:
@@ -26,7 +25,7 @@ def export_model(ported: Ported, name: str, weights: str, min_pcc: float, out_di
         program, l1_small_bytes = for_grayskull(graph, ported.planning.plan().layers, target)
         template, options = "grayskull", {"l1_small_bytes": l1_small_bytes}
     else:
-        program, template, options = ported.program, "model", {"trace_bytes": _TRACE_BYTES}
+        program, template, options = ported.program, "model", {"trace_bytes": TRACE_BYTES}
     shapes = " and ".join("x".join(map(str, x.shape)) for x in inputs)
     return write_script(
         template,
