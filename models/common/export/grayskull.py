@@ -87,9 +87,9 @@ class Grayskull(Emitter):
         if isinstance(op, Map):
             fits = held.depth + len(op.steps) * held.placement.bytes <= self.room
             return fits and all(step.function in _ON_SHARDS for step in op.steps)
-        first, *others = self.calls.get(op.name) or [None]
-        same = isinstance(op, Conv) and first and not others and first.source.same_parts(held.placement)
-        return bool(same and first and first.fits(held.depth, self.room))
+        if not isinstance(op, Conv) or len(calls := self.calls.get(op.name, [])) != 1:
+            return False
+        return calls[0].source.same_parts(held.placement) and calls[0].fits(held.depth, self.room)
 
     def prepare(self, op: Op) -> None:
         for name, x in self.live.items():

@@ -30,6 +30,7 @@ _REWRITES = (
 )
 _TENSOR_SHARE = 0.7  # of L1. The rest is left for circular buffers.
 _INPUT_SHARE = 0.1
+_WAITING_SHARE = 0.2  # a larger tensor that waits in L1 pushes later ones down into the circular buffers
 _HALO_GROWTH = 1.3
 
 
@@ -42,9 +43,8 @@ def auto_shard_baseline(ported: Ported) -> tuple[Graph, Program]:
     graph = trace(ported.module, ported.example_inputs, ported._part or "")
     for rewrite in _REWRITES:
         graph = apply(graph, rewrite)
-    planned = {layer: op for op in ported.graph.layers for layer in op.covers if isinstance(op, Conv | Map)}
-    planned |= {layer: op for op in ported.graph.layers for layer in op.covers if isinstance(op, Conv)}
-    planned |= {op.name: op for op in ported.graph.layers}
+    convs_last = sorted(ported.graph.layers, key=lambda op: isinstance(op, Conv))
+    planned = {layer: op for op in convs_last for layer in op.covers} | {op.name: op for op in convs_last}
     rows = {}
     for op in graph.layers:
         twin = planned.get(op.name, op)
@@ -110,7 +110,7 @@ class _AutoShard(Emitter):
         self.memory = "l1" if room >= 0 else "dram"
         held = [name for name, x in self.live.items() if x.memory != "dram" and (room < 0 or name not in op.inputs)]
         for name in sorted(held, key=lambda name: order(self.graph.users[name][-1])):
-            if self._size(name) <= room:
+            if self._size(name) <= min(room, _WAITING_SHARE * self.target.l1_bytes):
                 room -= self._size(name)
             else:
                 self.move(name, self.interleaved(self.live[name], memory="dram"))
@@ -187,17 +187,17 @@ class _AutoShard(Emitter):
             weight = weight.transpose(0, 1).contiguous()
             window |= {"padding": (top, left), "output_padding": (top - bottom, left - right), "dilation": (1, 1)}
             window |= {"dram_slice_config": named("Conv2dL1FullSliceConfig")} if in_l1 else {}
-        scheme, block_h = None, 0
+        scheme = None
         if x.memory == "sharded" and in_l1 and self._inherits(op):
             scheme = Code(f"{x.code}.memory_config().memory_layout if {x.code}.is_sharded() else None")
-            # Left alone, such a conv buffers its whole shard twice, with a copy of each pixel for each column of taps.
-            buffers = 2 * op.weight.shape[3] * self._bytes(op.shape, x.columns)
-            block_h = TILE * (buffers > (1 - _TENSOR_SHARE) * self.target.l1_bytes)
         elif op.inputs[0] in self.live and self.graph.last_use(op.inputs[0], op):
             self.move(op.inputs[0], self.interleaved(x))
             x = self.value(op.inputs[0])
         else:
             x = self.interleaved(x)
+        # Left alone, a conv buffers its whole shard twice, with a copy of each pixel for each column of taps.
+        buffers = 2 * op.weight.shape[3] * self._bytes(op.shape, x.columns)
+        block_h = TILE if in_l1 and buffers > (1 - _TENSOR_SHARE) * self.target.l1_bytes else 0
         on_host = [None if t is None else call("ttnn.from_torch", self.data("weight", t)) for t in (weight, bias)]
         weights = self.set_up("weights", repr(on_host))
         config = call(

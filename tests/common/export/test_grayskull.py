@@ -1,6 +1,5 @@
 import ast
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ from torch import nn
 from ttport import InputError, port
 from ttport.common.device.client import Worker
 from ttport.common.device.opening import Opening
+from ttport.common.export import fitting
 from ttport.common.export.emitter import named
 from ttport.common.export.fitting import bands, fitted
 from ttport.common.export.grayskull import Grayskull
@@ -24,7 +24,6 @@ from ttport.common.targets import TARGETS
 
 E150 = TARGETS["e150"]
 DOCS = Path(__file__).resolve().parents[3] / "docs" / "export.md"
-CRAMPED = replace(E150, l1_bytes=94_000)  # so that even a small network has to be sliced
 
 
 class Today(Grayskull):
@@ -135,16 +134,24 @@ def test_a_conv_keeps_its_planned_cores_where_it_can(source, channels, planned, 
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize("target", [E150, CRAMPED], ids=["whole", "sliced"])
-def test_the_same_program_in_todays_spelling_gives_the_right_answer(mixed, target):
+@pytest.mark.parametrize("least", [1, 2], ids=["whole", "sliced"])
+def test_the_same_program_in_todays_spelling_gives_the_right_answer(mixed, least, monkeypatch):
+    """On a Wormhole, because the Blackhole simulator aborts on ttnn's leaky ReLU."""
+    monkeypatch.setattr(fitting, "bands", lambda op, source, count: bands(op, source, max(count, least)))
     module, inputs = mixed
-    ported = port(module, inputs, "e150", "simulator", {"body": {"shard": "block"}, "spread": {"shard": "block"}})
-    emitter = Today(ported.graph, ported.plan.layers, target)
-    assert any(len(calls) > 1 for calls in emitter.calls.values()) == (target is CRAMPED)
-    feed, worker = ported.graph.feed(inputs), Worker(Opening("simulator", E150))
+    overrides = {
+        "*": {"kernel": "ttnn", "accumulate": "none"},
+        "body": {"shard": "block"},
+        "spread": {"shard": "block"},
+    }
+    ported = port(module, inputs, "n150", "simulator", overrides)
+    emitter = Today(ported.graph, ported.plan.layers, ported.target)
+    assert {len(calls) for calls in emitter.calls.values()} == {least}
+    feed, worker = ported.graph.feed(inputs), Worker(Opening("simulator", ported.target))
     worker.load(emitter.written())
-    worker.submit([feed])
-    (outputs,) = worker.collect()
+    for _ in range(2):
+        worker.submit([feed])
+        (outputs,) = worker.collect()
     worker.close()
     for expected, actual in zip(module(*inputs), ported.graph.returned(outputs), strict=True):
         print(result := agreement(expected, actual))

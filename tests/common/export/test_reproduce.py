@@ -78,3 +78,11 @@ def test_it_fails_on_a_wrong_expected_value(ported, spoil, message, tmp_path, wi
     result = without_ttport(path)
     assert result.returncode == 1
     assert f"AssertionError: {message}" in result.stderr
+
+
+def test_every_op_of_a_mixed_network_can_be_written(mixed, tmp_path):
+    with port(*mixed, "n150", "emulator", {"box": {"dtype": "float32"}, "down": {"slices": 1}}) as ported:
+        paths = {write_reproduction(ported, op.name, tmp_path) for op in ported.graph.layers}
+        assert len(paths) == len(ported.graph.layers)
+    for path in paths:
+        compile(path.read_text(encoding="utf-8"), path, "exec")

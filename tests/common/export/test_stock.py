@@ -56,3 +56,30 @@ def test_the_runner_runs_it_plain_and_traced(mixed):
             for name, x in expected.items():
                 assert agreement(x, outputs[name]).error < 0.03
         worker.close()
+
+
+class Odd(nn.Module):
+    """Moves that cut through tiles."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.linear = nn.Conv2d(40, 24, 1), nn.Linear(64 * 6, 10)
+
+    def forward(self, x):
+        y = self.conv(x)
+        y = torch.cat([y * y[:, :, 1:2, 2:3], x], 1)[:, :, 1:3, 1:]
+        return self.linear(y.flatten(1)), torch.cat([y[:, 8:32], y[:, 40:56]], 1)
+
+
+@pytest.mark.simulator
+def test_crops_broadcasts_and_uneven_channels():
+    torch.manual_seed(0)
+    module, inputs = Odd(), (torch.randn(2, 40, 4, 4),)
+    ported = port(module, inputs, "n150", "simulator")
+    graph, program = auto_shard_baseline(ported)
+    worker = Worker(Opening("simulator", ported.target))
+    worker.load(program)
+    _, outputs = worker.probe("layer_clocks", graph.feed(inputs))
+    worker.close()
+    for expected, actual in zip(module(*inputs), graph.returned(outputs), strict=True):
+        assert agreement(expected, actual).error < 0.03
