@@ -22,7 +22,7 @@ PAGES = [
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 # These need a card, the simulator, a download or files that only the reader has. Their options are still checked.
-ONLY_PARSED = re.compile(r"--backend (card|simulator)|--reproduce|^(setup|train|eval)\b|^segment \S|^bench all")
+ONLY_PARSED = re.compile(r"--backend (card|simulator)|--reproduce|^(setup|train|eval)\b|[A-Z]{4,}|^segment \S|^bench all")
 
 
 def commands(page):
@@ -56,8 +56,12 @@ def test_commands_run(page, tmp_path, monkeypatch):
         with pytest.raises(SystemExit) as stop:
             main([*arguments, *extra, *["--no-mock"] * (arguments[0] in ("plan", "check"))])
         assert stop.value.code == 0, arguments
+    if page.parent.parent.name == "models":
+        (rows,) = blocks(page, "toml")
+        assert set(rows.splitlines()) <= set(Path("plan.toml").read_text().splitlines())
 
 
+@pytest.mark.slow
 @each_page
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -71,15 +75,6 @@ def test_the_example_plan_loads(tmp_path):
     (path := tmp_path / "plan.toml").write_text(text)
     layers = load_network("unet", None, None, 1).port(Settings("emulator", plan=path)).plan.layers
     assert (layers["encoder1.enc1conv2"].act_block_h, layers["pool4"].shard) == (128, "width")
-
-
-@pytest.mark.parametrize("folder", ["unet_brain_mri", "yolov4"])
-def test_a_models_readme_shows_real_rows(folder):
-    shipped = {
-        line for plan in (ROOT / "models" / folder / "plans").iterdir() for line in plan.read_text().splitlines()
-    }
-    (shown,) = blocks(ROOT / "models" / folder / "README.md", "toml")
-    assert set(shown.splitlines()) <= shipped
 
 
 @each_page

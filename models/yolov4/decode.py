@@ -27,6 +27,7 @@ class DecodeScale(nn.Module):
     centre_channels: Tensor
     size_channels: Tensor
     object_channels: Tensor
+    class_anchors: Tensor
     class_channels: Tensor
 
     def __init__(self, scale: Scale, classes: int) -> None:
@@ -37,7 +38,8 @@ class DecodeScale(nn.Module):
             "anchors": torch.tensor(scale.anchors, dtype=torch.float32).view(1, -1, 1, 1),
             "centre_channels": channels[:, 0:2].flatten(),
             "size_channels": channels[:, 2:4].flatten(),
-            "object_channels": channels[:, 4].repeat_interleave(classes),
+            "object_channels": channels[:, 4].clone(),
+            "class_anchors": torch.arange(ANCHORS_PER_CELL).repeat_interleave(classes),
             "class_channels": channels[:, BOX_FIELDS:].flatten(),
         }
         for name, value in buffers.items():
@@ -49,7 +51,7 @@ class DecodeScale(nn.Module):
         stride, reach = self.scale.stride, self.scale.scale_x_y * self.scale.stride
         centres = offsets * reach - (reach - stride) / 2 + self._origins(*logits.shape[2:])
         sizes = logits.index_select(1, self.size_channels).exp() * self.anchors
-        objectness = logits.index_select(1, self.object_channels).sigmoid()
+        objectness = logits.index_select(1, self.object_channels).sigmoid().index_select(1, self.class_anchors)
         return centres, sizes, logits.index_select(1, self.class_channels).sigmoid() * objectness
 
     def _origins(self, height: int, width: int) -> Tensor:

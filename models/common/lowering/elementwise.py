@@ -41,7 +41,7 @@ _UNARY = {
     "leaky_relu": _own("leaky_relu", 7, "{0}"),
     "mish": _own("mish", 20),
     "relu": _stock("relu", 6, "eltwise_unary/relu.h"),
-    "sigmoid": _stock("sigmoid", 40, "compute_kernel_api.h"),
+    "sigmoid": _own("sigmoid", 21),
     "silu": _stock("silu", 44, "compute_kernel_api.h"),
     "tanh": _stock("tanh", 30, "compute_kernel_api.h"),
 }

@@ -26,7 +26,7 @@ LONGEST_PLANE = 4095  # slots: the unpacker's step between planes has 16 bits
 SCRATCH = 2 * TABLE_PAGE + DRAM_PAGE + 64
 
 _LARGEST_PAGE = 8192
-_NEARLY_AS_FAST = 1.02
+_BEARABLE = 2.5  # times the price of the fastest bands
 
 
 class Sheet(NamedTuple):
@@ -259,15 +259,24 @@ class DirectCall:
 
 
 @lru_cache(1 << 15)
-def bandings(whole: DirectCall, target: Target) -> list[tuple[DirectCall, int, Cost]]:
-    """The conv in bands of several sizes, with the L1 and the cost of each. Take the first that fits.
-
-    Of those that are nearly the fastest the smallest comes first, since L1 that it leaves free holds weights.
-    """
+def _bandings(whole: DirectCall, target: Target) -> list[tuple[DirectCall, int, Cost]]:
+    """The conv in bands of several sizes, with the L1 and the cost of each, the fastest first."""
     pixels, width = whole.result.height, whole.geometry.out(1)
-    sizes = {parts(pixels, count) for count in (1, 2, 3, 4, 6)} | {width, 2 * width, parts(width, 2), parts(width, 4)}
+    sizes = {parts(pixels, count) for count in (1, 2, 3, 4, 6, 8)} | {
+        width,
+        2 * width,
+        parts(width, 2),
+        parts(width, 4),
+    }
     sizes |= {size - whole.geometry.span(1) // 2 * 2 * parts(size, width) for size in (128, 256, 512, 1024)} | {8, 24}
     calls = [replace(whole, band=size) for size in sorted(sizes) if 0 < size <= min(pixels, LONGEST_PLANE)]
     options = [(call, call.buffers, cost(call.work, target)) for call in calls if call.possible]
-    least = min((price(option[2], target) for option in options), default=0) * _NEARLY_AS_FAST
-    return sorted(options, key=lambda option: (max(least, price(option[2], target)), option[1]))
+    return sorted(options, key=lambda option: price(option[2], target))
+
+
+def banded(whole: DirectCall, target: Target, room: int, wished: int) -> tuple[DirectCall, int, Cost]:
+    """The fastest bands that fit `room` bytes. Some speed is given up to get within `wished`."""
+    options = _bandings(whole, target)
+    fitting = [option for option in options if option[1] <= room] or [min(options, key=lambda option: option[1])]
+    slowest = price(fitting[0][2], target) * _BEARABLE
+    return next((x for x in fitting if x[1] <= wished and price(x[2], target) <= slowest), fitting[0])

@@ -4,20 +4,25 @@ The search runs this on every candidate. Lowering runs it once more and writes d
 program is the one that was priced.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from ..graph.graph import Graph
 from ..graph.ops import Concat, Conv, Map, Op, Select, Shape
 from ..lowering.elementwise import function
+from ..plans.rows import Row
 from ..targets import Target
 from .calls import WindowCall
-from .direct import DirectCall, bandings
+from .direct import DirectCall, banded
 from .jobs import Job
 from .kernels import channel_unit
 from .memory import Buffer, Memory, Priced, priced_works
 from .placement import DRAM, TILE, Grid, Placement, busy_counts, parts, sharded
 from .windows import Slice
+
+_WEIGHTS_SHARE = 0.27  # of L1
+_PREFETCH_SHARE = 0.08
 
 
 @lru_cache(1 << 15)
@@ -31,6 +36,13 @@ def _adapted(call: WindowCall, source: Placement) -> WindowCall:
 
 
 class Machine(Memory):
+    def __init__(self, graph: Graph, rows: Mapping[str, Row], target: Target) -> None:
+        super().__init__(graph, rows, target)
+        # L1 that no layer needs holds weights, which then cost no DRAM traffic. A heavy network makes room.
+        weights = sum(op.weight.numel() * op.groups for op in graph.layers if isinstance(op, Conv))
+        share = int(target.l1_bytes * _WEIGHTS_SHARE)
+        self._for_weights = share if weights > share * target.cores else 0
+
     def run(self, job: Job, spill: int = 0) -> None:
         op = job.op
         self.peak = 0
@@ -81,12 +93,18 @@ class Machine(Memory):
         self._repeats = 1
         return result
 
-    def _as_rows(self, name: str, to_dram: bool) -> Buffer:
+    def _as_rows(self, name: str, op: Conv, to_dram: bool) -> Buffer:
         """The tensor as the direct conv reads it, wherever it lies."""
-        if (buffer := self._held(name)).placement.grid == DRAM and buffer.placement.dtype == "float32":
-            shape = self.graph[name].shape
+        buffer, shape = self._held(name), self.graph[name].shape
+        if buffer.placement.grid == DRAM:
             grid = Grid("height", busy_counts(parts(shape.pixels, TILE), self.target.cores)[0], 1)
-            return self._fetch(name, range(shape.pixels), sharded(grid, shape.pixels, shape.c), "row_major", "bfloat16")
+            in_l1 = sharded(grid, shape.pixels, shape.c, "row_major")._replace(width=buffer.placement.width)
+            # Bands overlap, so a small tensor comes out of DRAM once, before they read it.
+            overlaps = op.kernel[0] > op.stride[0] and not to_dram
+            if buffer.placement.dtype == "float32" or (
+                overlaps and in_l1.bytes <= self.target.l1_bytes * _PREFETCH_SHARE
+            ):
+                return self._fetch(name, range(shape.pixels), in_l1, "row_major", "bfloat16")
         if buffer.placement.grid != DRAM:
             self.live[name] = self._converted(buffer, "row_major", "bfloat16")
         if to_dram:
@@ -96,7 +114,7 @@ class Machine(Memory):
     def _run_direct(self, job: Job, op: Conv) -> Buffer:
         row, pixels, to_dram = self.rows[op.name], op.shape.pixels, bool(job.keys["slices"])
         assert row.weights_dtype and row.fidelity and job.slices[0].geometry
-        held = {name: self._as_rows(name, to_dram) for name in dict.fromkeys(op.inputs)}
+        held = {name: self._as_rows(name, op, to_dram) for name in dict.fromkeys(op.inputs)}
         shares = sharded(job.grid, pixels, op.shape.c, "row_major")._replace(height=parts(pixels, job.grid.down))
         result = self._allocate(op.name, pixels, self._dram_placement(op.name, "bfloat16") if to_dram else shares)
         whole = DirectCall(
@@ -111,10 +129,8 @@ class Machine(Memory):
             fidelity=row.fidelity,
             instructions=sum(function(step, bool(row.approximate)).instructions for step in op.activation),
         )
-        options = bandings(whole, self.target)
         room = self.target.l1_bytes - (self.in_l1[-1].depth if self.in_l1 else 0)
-        fitting = (option for option in options if option[1] <= room)
-        conv, buffers, price = next(fitting, None) or min(options, key=lambda option: option[1])
+        conv, buffers, price = banded(whole, self.target, room, room - self._for_weights)
         self._launch(Priced((conv.work,), price), buffers)
         self.on_direct(op, conv, [held[name] for name in op.inputs], result)
         for name, buffer in held.items():

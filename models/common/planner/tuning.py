@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from ..errors import InputError
+from ..emulator.executor import Emulator
+from ..errors import CheckFailed, InputError
 from ..executor import Feed
 from ..graph.ops import Conv, Map, Op
 from ..lowering.elementwise import function
+from ..metrics import pcc
 from ..plans.formats import not_direct
 from ..plans.rows import Row
 from ..targets import Target
@@ -20,6 +22,7 @@ from .search import Choice, schedule
 
 _PRODUCTS_PER_CLOCK = 8 * 16 * 16
 _L1_BYTES_PER_CLOCK = 32
+_TRIES, _MARGIN = 3, 0.9
 
 Choices = tuple[Choice, ...]
 
@@ -40,14 +43,29 @@ def _format_clocks(target: Target, op: Op, row: Row) -> float:
 
 
 def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) -> None:
-    """Give `planning`, before it searches, the cheapest formats that keep `min_pcc`. A float32 layer stays so."""
+    """Give `planning`, before it searches, rows with the cheapest formats that keep `min_pcc`.
+
+    Sharding follows from the formats, and changes how ttnn's convs round. A miss is tried again with a higher aim.
+    """
     graph, rows = planning.graph, planning.rows
+    # A float32 layer is so for the sake of its absolute error, which PCC does not see.
     fixed = {
         op.name: rows[op.name] if rows[op.name].dtype == "float32" else planning.overrides.row(op)
         for op in graph.layers
     }
     cost = partial(_format_clocks, planning.target)
-    planning.rows = cheapest_formats(graph, rows, planning.target, feeds, min_pcc, fixed, cost)
+    aim = min_pcc
+    for _ in range(_TRIES):
+        planning.rows = cheapest_formats(graph, rows, planning.target, feeds, aim, fixed, cost)
+        sharded = planning.plan_of(schedule(graph, planning.rows, planning.target)).layers
+        pairs = zip(feeds, Emulator(graph, sharded, planning.target).stream(feeds), strict=True)
+        reached = min(
+            pcc(x, outputs[name]) for feed, outputs in pairs for name, x in graph.collect(graph.walk(feed)).items()
+        )
+        if reached >= min_pcc:
+            return
+        aim = 1 - (1 - aim) * _MARGIN * (1 - min_pcc) / (1 - reached)
+    raise CheckFailed(f"Once sharded, the formats found give an output PCC of {reached:.6f}, not {min_pcc}.")
 
 
 def fastest_measured(planning: Planning, measure: Callable[[Choices], Mapping[str, float]]) -> Choices:

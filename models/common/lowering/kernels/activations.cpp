@@ -9,7 +9,7 @@ constexpr uint32_t IN_PLACE = ckernel::ADDR_MOD_7;
 #else
 constexpr uint32_t IN_PLACE = ckernel::ADDR_MOD_3;
 #endif
-constexpr uint32_t ZERO = 9, ONE = 10;  // registers that the hardware fixes
+constexpr uint32_t ZERO = 9, ONE = 10, MINUS_ONE = 11;  // registers that the hardware fixes
 
 #pragma GCC diagnostic ignored "-Wunused-variable"
 // An instruction for both groups: A and B are that group's registers, and AT is its place in the tile.
@@ -17,6 +17,7 @@ constexpr uint32_t ZERO = 9, ONE = 10;  // registers that the hardware fixes
 #define BOTH(...) FOR(0, __VA_ARGS__) FOR(1, __VA_ARGS__)
 #define LOAD(to) BOTH(TTI_SFPLOAD(to, 0, IN_PLACE, AT))
 #define MAD(to, a, b, c) BOTH(TTI_SFPMAD(a, b, c, to, 0))
+// These also write to `bound`, unless it is one of the constants, from 8 up.
 #define AT_LEAST(x, bound) BOTH(TTI_SFPSWAP(0, x, bound, 1))
 #define AT_MOST(x, bound) BOTH(TTI_SFPSWAP(0, bound, x, 1))
 #define STORE(x)                                                             \
@@ -52,6 +53,20 @@ FUNCTION(mish) {
     MAD(A, A, A, ZERO) MAD(A, A, A, ZERO) MAD(A, A, A, ZERO) MAD(A, A, A, ONE)
     reciprocal<PLACE>();
     LOAD(A) MAD(A, A, B, ZERO) STORE(A)
+}
+
+// 1 / (1 + 2^n 2^f), for a whole n and f within a half. 2^f is the square of a quadratic, to 5e-4.
+template <uint32_t = 0>
+ALWI void sigmoid_init() { SET(12, -1.44269504), SET(13, 118.875092), SET(7, 8.262140), SET(14, 237), reciprocal_init(); }
+FUNCTION(sigmoid) {
+    constexpr uint32_t ROUNDER = 0x4B40, MINUS = 0x8000, VERTEX = 0x403A;  // bfloat16: 1.5 * 2^23, and 2.90625
+    LOAD(A) MAD(A, A, 12, 13) AT_LEAST(A, ZERO) AT_MOST(A, 14)
+    BOTH(TTI_SFPMOV(0, A, B, 0)) BOTH(TTI_SFPADDI(ROUNDER, B, 0)) BOTH(TTI_SFPADDI(MINUS | ROUNDER, B, 0))
+    MAD(A, B, MINUS_ONE, A)
+    BOTH(TTI_SFPADDI(ROUNDER, B, 0)) BOTH(TTI_SFPSHFT(23, 0, B, 1))
+    BOTH(TTI_SFPADDI(VERTEX, A, 0)) MAD(A, A, A, 7) MAD(A, A, A, ZERO) MAD(A, A, B, ONE)
+    reciprocal<PLACE>();
+    STORE(B)
 }
 
 // See mish.py. The table fills six of the eight registers, so each group's store waits for the next group's gap.
