@@ -34,11 +34,6 @@ def for_grayskull(graph: Graph, rows: Mapping[str, Row], target: Target) -> tupl
     return emitter.written(), emitter.small_bytes
 
 
-def _chain(x: Value, *steps: tuple[Any, ...]) -> Value:
-    functions = [call("ttnn.UnaryWithParam", named(f"UnaryOpType.{name}"), *values) for name, *values in steps]
-    return replace(x, code=call("ttnn.unary_chain", x.code, functions))
-
-
 def _is_windowed(op: Op) -> bool:
     return isinstance(op, MaxPool) or (isinstance(op, Conv) and not op.pointwise)
 
@@ -112,16 +107,25 @@ class Grayskull(Emitter):
 
     # Layers.
 
+    def _chain(self, x: Value, *steps: tuple[Any, ...]) -> Value:
+        functions = [
+            self.once(name.lower(), call("ttnn.UnaryWithParam", named(f"UnaryOpType.{name}"), *values))
+            for name, *values in steps
+        ]
+        return replace(x, code=call("ttnn.unary_chain", x.code, functions))
+
     def function(self, step: Step, x: Value) -> Value:
         """That release fits sigmoid piecewise and skips its test of Mish on this card, so both are built from exp."""
         if step.function == "sigmoid":
-            return _chain(x, ("NEG",), ("EXP", 0.0), ("ADD_UNARY_SFPU", 1.0), ("RECIP",))
+            return self._chain(x, ("NEG",), ("EXP", 0.0), ("ADD_UNARY_SFPU", 1.0), ("RECIP",))
         if step.function == "mish":
             # With w = 1 + 2 exp(-x), tanh(softplus(x)) is 2 / (w + 1 / w): nothing cancels, and overflow gives 0.
             x = self.scratch("x", x)
-            w = self.scratch("w", _chain(x, ("NEG",), ("EXP", 0.0), ("MUL_UNARY_SFPU", 2.0), ("ADD_UNARY_SFPU", 1.0)))
-            total = self.scratch("sum", self.steps([Step("add")], w, _chain(w, ("RECIP",))))
-            return self.steps([Step("mul")], x, _chain(total, ("RECIP",), ("MUL_UNARY_SFPU", 2.0)))
+            w = self.scratch(
+                "w", self._chain(x, ("NEG",), ("EXP", 0.0), ("MUL_UNARY_SFPU", 2.0), ("ADD_UNARY_SFPU", 1.0))
+            )
+            total = self.scratch("sum", self.steps([Step("add")], w, self._chain(w, ("RECIP",))))
+            return self.steps([Step("mul")], x, self._chain(total, ("RECIP",), ("MUL_UNARY_SFPU", 2.0)))
         if step.function not in (*_ON_SHARDS, "exp", "add", "sub", "mul"):
             raise NoStockOp(f"{step.function}, which ttport has not checked against that release")
         if x.memory == "sharded" and self._in_l1:

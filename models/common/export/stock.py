@@ -171,6 +171,16 @@ class _AutoShard(Emitter):
             source = self.graph[source.inputs[0]]
         return isinstance(source, Input) or (isinstance(source, Conv) and source.shape.pixels == op.shape.pixels)
 
+    def _block_h(self, op: Conv | ConvTranspose, columns: int, chosen: bool) -> int:
+        """0 leaves it to ttnn, which can buffer a whole shard twice, with a copy of each pixel for each column of taps.
+
+        Where it chooses the scheme itself it shortens the block too, but enough only for narrow results.
+        """
+        copies, room = 2 * op.weight.shape[3], (1 - _TENSOR_SHARE) * self.target.l1_bytes
+        if copies * self._bytes(op.shape, columns) <= room * (2 if chosen and op.shape.c <= TILE else 1):
+            return 0
+        return TILE
+
     def _conv(self, op: Conv | ConvTranspose) -> Value:
         row, x, source = self.rows[op.name], self.value(op.inputs[0]), self.graph[op.inputs[0]].shape
         assert row.dtype and row.weights_dtype
@@ -195,9 +205,6 @@ class _AutoShard(Emitter):
             x = self.value(op.inputs[0])
         else:
             x = self.interleaved(x)
-        # Left alone, a conv buffers its whole shard twice, with a copy of each pixel for each column of taps.
-        buffers = 2 * op.weight.shape[3] * self._bytes(op.shape, x.columns)
-        block_h = TILE if in_l1 and buffers > (1 - _TENSOR_SHARE) * self.target.l1_bytes else 0
         on_host = [None if t is None else call("ttnn.from_torch", self.data("weight", t)) for t in (weight, bias)]
         weights = self.set_up("weights", repr(on_host))
         config = call(
@@ -206,7 +213,7 @@ class _AutoShard(Emitter):
             activation=call("ttnn.UnaryWithParam", named("UnaryOpType.RELU")) if relu else None,
             shard_layout=scheme,
             reshard_if_not_optimal=True,
-            act_block_h_override=block_h,
+            act_block_h_override=self._block_h(op, x.columns, chosen=not scheme) if in_l1 else 0,
             deallocate_activation=self._consumes(op),
             config_tensors_in_dram=True,
         )
