@@ -22,7 +22,7 @@ PAGES = [
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 # These need a card, the simulator, a download or files that only the reader has. Their options are still checked.
-ONLY_PARSED = re.compile(r"--backend (card|simulator)|--reproduce|^(setup|train|eval)\b|[A-Z]{4,}|^segment \S|^bench all")
+ONLY_PARSED = re.compile(r"--backend (card|sim)|--reproduce|^(setup|train|eval|segment |bench all)|[A-Z]{4,}")
 
 
 def commands(page):

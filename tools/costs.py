@@ -28,6 +28,7 @@ from ttport.common.planner.machine import Machine
 from ttport.common.planner.placement import TILE, Grid, Placement
 from ttport.common.planner.search import schedule
 from ttport.common.planner.windows import Geometry
+from ttport.common.settings import Settings
 from ttport.common.targets import TARGETS
 
 Sample = tuple[Sequence[cost.Work], float]  # the kernels of one layer, and their clocks
@@ -57,7 +58,7 @@ def record(
     overrides: options.Set = None,
 ) -> None:
     """Run a network on the lock-step simulator, with every layer sharded as preferred where it can be."""
-    settings = options.settings("simulator", None, 0, None, preset, overrides)
+    settings = Settings("simulator", preset=preset, overrides=options.parse_overrides(overrides))
     ported = load_network(model, shape_only(model, None), size, batch).port(settings)
     choices = schedule(ported.graph, ported.planning.rows, ported.target, prefer)
     clocks, recorder = layer_times(ported, choices, 1), _Recorder(ported.graph, ported.planning.rows, ported.target)

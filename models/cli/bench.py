@@ -42,7 +42,9 @@ _LABELS = {
 }
 
 
+@options.with_settings
 def command(
+    settings: Settings,
     model: Annotated[
         str, Argument(help="unet, yolov4, yolov4-tiny, package.module:factory, or all for the README's table.")
     ],
@@ -53,15 +55,8 @@ def command(
     weights: options.Weights = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    backend: options.Backend = "auto",
-    target: options.Target = None,
-    device_id: options.DeviceId = 0,
-    plan: options.PlanFile = None,
-    preset: options.Preset = "accurate",
-    overrides: options.Set = None,
 ) -> None:
     """Throughput: frames per second on a card, clocks on the simulator, else an estimate."""
-    settings = options.settings(backend, target, device_id, plan, preset, overrides)
 
     def run(name: str, shape: str | None, chosen: Settings) -> dict[str, Any]:
         from ..common.bench.benchmark import benchmark, benchmark_auto_shard
@@ -80,7 +75,7 @@ def command(
         result = run(model, size, settings)
         print(json.dumps(result)) if as_json else _show(result, layers)
         return
-    if size or weights or plan or preset != "accurate":
+    if size or weights or settings.plan or settings.preset != "accurate":
         raise InputError("`ttport bench all` sets each row's size, weights, plan and preset itself.")
     results = [run(row.model, row.size, replace(settings, preset=row.preset)) for row in HEADLINES]
     print(json.dumps({"backend": results[0]["backend"], "rows": results})) if as_json else _show_all(results)

@@ -5,24 +5,21 @@ from typing import Annotated
 from typer import Option
 
 from ..common.errors import CheckFailed, DoesNotFitError
+from ..common.settings import Settings
 from . import options
 
 
+@options.with_settings
 def command(
+    settings: Settings,
     model: options.Model,
     module: Annotated[str | None, Option(help="Only this part of the network, such as neck.")] = None,
     mock: options.Mock = True,
     weights: options.Weights = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    target: options.Target = None,
-    device_id: options.DeviceId = 0,
-    plan: options.PlanFile = None,
-    preset: options.Preset = "accurate",
-    overrides: options.Set = None,
 ) -> None:
     """Does this plan fit the target? Shows each layer's sharding, L1 and estimated time."""
-    settings = options.settings("emulator", target, device_id, plan, preset, overrides)
 
     from .networks import load_network, shape_only
     from .planned import confirm, print_layers, summary

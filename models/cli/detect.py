@@ -6,10 +6,13 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ..common.errors import InputError
+from ..common.settings import Settings
 from . import options
 
 
+@options.with_settings
 def command(
+    settings: Settings,
     inputs: Annotated[list[Path], Argument(help="Photos, and folders to search for photos.", readable=False)],
     model: Annotated[str, Option(help="yolov4 or yolov4-tiny.")] = "yolov4",
     weights: Annotated[
@@ -22,16 +25,9 @@ def command(
     draw: Annotated[bool, Option(help="Write each photo with its boxes drawn.")] = True,
     size: options.Size = None,
     batch: options.Batch = 1,
-    backend: options.Backend = "auto",
-    target: options.Target = None,
-    device_id: options.DeviceId = 0,
-    plan: options.PlanFile = None,
-    preset: options.Preset = "accurate",
-    overrides: options.Set = None,
     out: options.Out = Path("out/detect"),
 ) -> None:
     """Detect objects in photos with YOLOv4."""
-    settings = options.settings(backend, target, device_id, plan, preset, overrides)
     shape = options.parse_size(size, (0, 0)) if size else None
 
     from ..yolov4.detect import Job, detect

@@ -7,25 +7,21 @@ from typing import Annotated
 from typer import Argument
 
 from ..common.errors import InputError
+from ..common.settings import Settings
 from . import options
 
 
+@options.with_settings
 def command(
+    settings: Settings,
     model: Annotated[str, Argument(help="unet, yolov4 or yolov4-tiny.")],
     dataset: Annotated[Path, Argument(help="MRI with _mask files, or COCO annotations and images.", readable=False)],
     as_json: options.AsJson = False,
     weights: options.Weights = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    backend: options.Backend = "auto",
-    target: options.Target = None,
-    device_id: options.DeviceId = 0,
-    plan: options.PlanFile = None,
-    preset: options.Preset = "accurate",
-    overrides: options.Set = None,
 ) -> None:
     """Dice or COCO mAP on a labelled data set, the backend beside the float32 reference."""
-    settings = options.settings(backend, target, device_id, plan, preset, overrides)
     shape = options.parse_size(size, (0, 0)) if size else None
 
     from .networks import MODELS

@@ -6,10 +6,13 @@ from typing import Annotated
 from typer import Argument, Option, format_filename
 
 from ..common.errors import InputError
+from ..common.settings import Settings
 from . import options
 
 
+@options.with_settings
 def command(
+    settings: Settings,
     model: options.Model,
     input_path: Annotated[
         Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
@@ -18,16 +21,9 @@ def command(
     weights: options.Weights = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    backend: options.Backend = "auto",
-    target: options.Target = None,
-    device_id: options.DeviceId = 0,
-    plan: options.PlanFile = None,
-    preset: options.Preset = "accurate",
-    overrides: options.Set = None,
     out: options.Out = Path("out/export"),
 ) -> None:
     """Write a standalone script in plain ttnn that prints its PCC and frames per second. Opens no device."""
-    settings = options.settings(backend, target, device_id, plan, preset, overrides)
     if not -1 <= min_pcc <= 1:
         raise InputError(f"--min-pcc {min_pcc}: a PCC lies between -1 and 1, such as 0.99.")
 

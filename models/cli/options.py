@@ -1,6 +1,9 @@
 """Options that several commands share. Nothing here may import torch."""
 
 import re
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,7 +46,26 @@ def parse_overrides(assignments: list[str] | None) -> dict[str, dict[str, Any]]:
     return overrides
 
 
-def settings(
-    backend: str, target: str | None, device_id: int, plan: Path | None, preset: str, assignments: list[str] | None
+def _settings(
+    backend: Backend = "auto",
+    target: Target = None,
+    device_id: DeviceId = 0,
+    plan: PlanFile = None,
+    preset: Preset = "accurate",
+    overrides: Set = None,
 ) -> Settings:
-    return Settings(backend, target, device_id, plan, preset, parse_overrides(assignments))
+    return Settings(backend, target, device_id, plan, preset, parse_overrides(overrides))
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options that say how to run a network, as its first parameter."""
+    shared = signature(_settings).parameters
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        command(_settings(**{name: values.pop(name) for name in shared}), **values)
+
+    parameters = [*list(signature(command).parameters.values())[1:], *shared.values()]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

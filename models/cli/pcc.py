@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, format_filename
 
 from ..common.errors import CheckFailed, InputError, nearest
+from ..common.settings import Settings
 from . import options
 
 if TYPE_CHECKING:
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
     from ..common.port import Ported
 
 
+@options.with_settings
 def command(
+    settings: Settings,
     model: options.Model,
     input_path: Annotated[
         Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
@@ -29,16 +32,9 @@ def command(
     weights: options.Weights = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    backend: options.Backend = "auto",
-    target: options.Target = None,
-    device_id: options.DeviceId = 0,
-    plan: options.PlanFile = None,
-    preset: options.Preset = "accurate",
-    overrides: options.Set = None,
     out: options.Out = Path("out/pcc"),
 ) -> None:
     """Compare every op with the float32 reference, and name the one that is to blame."""
-    settings = options.settings(backend, target, device_id, plan, preset, overrides)
     if min_pcc is not None and not -1 <= min_pcc <= 1:
         raise InputError(f"--min-pcc {min_pcc}: a PCC lies between -1 and 1, such as 0.99.")
 
@@ -48,7 +44,7 @@ def command(
     from ..common.pcc.tracker import check_backend
     from .networks import load_network
 
-    check_backend(backend)
+    check_backend(settings.backend)
     earlier = read_report(against) if against else None
     network = load_network(model, weights, size, batch, input_path)
     with network.port(settings, module) as ported:

@@ -7,12 +7,15 @@ from typing import Annotated
 from typer import Option
 
 from ..common.errors import InputError
+from ..common.settings import Settings
 from . import options
 
 _REPEATS = 20
 
 
+@options.with_settings
 def command(
+    settings: Settings,
     model: options.Model,
     min_pcc: Annotated[
         float | None, Option(min=0, max=1, help="Also search for the cheapest formats that keep this output PCC.")
@@ -23,16 +26,10 @@ def command(
     weights: options.Weights = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    backend: options.Backend = "auto",
-    target: options.Target = None,
-    device_id: options.DeviceId = 0,
-    plan: options.PlanFile = None,
-    preset: options.Preset = "accurate",
-    overrides: options.Set = None,
     out: Annotated[Path, Option(help="The file to write.")] = Path("plan.toml"),
 ) -> None:
     """Choose every layer's sharding for the whole network, and write the plan."""
-    settings = replace(options.settings(backend, target, device_id, plan, preset, overrides), replan=True)
+    settings = replace(settings, replan=True)
 
     from ..common.bench.measure import layer_times
     from ..common.planner.tuning import fastest_measured, search_formats

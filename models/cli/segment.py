@@ -6,12 +6,15 @@ from typing import Annotated
 from typer import Argument, Exit, Option, format_filename
 
 from ..common.errors import InputError
+from ..common.settings import Settings
 from . import options
 
 _CHOICE = "a file or folder, or a DICOM series' number or description."
 
 
+@options.with_settings
 def command(
+    settings: Settings,
     inputs: Annotated[
         list[Path] | None,
         Argument(help="Slices, NIfTI files, DICOM, or folders of them. Default: a phantom.", readable=False),
@@ -24,16 +27,9 @@ def command(
     ] = None,
     size: options.Size = None,
     batch: options.Batch = 1,
-    backend: options.Backend = "auto",
-    target: options.Target = None,
-    device_id: options.DeviceId = 0,
-    plan: options.PlanFile = None,
-    preset: options.Preset = "accurate",
-    overrides: options.Set = None,
     out: options.Out = Path("out/segment"),
 ) -> None:
     """Segment lower-grade glioma in brain MRI with the UNet. Not for clinical use."""
-    settings = options.settings(backend, target, device_id, plan, preset, overrides)
 
     from ..unet_brain_mri.cases import Sequences
     from ..unet_brain_mri.reference import SIZE

@@ -68,7 +68,7 @@ class Ported:
     ) -> None:
         if isinstance(example_inputs, Tensor) or not all(isinstance(x, Tensor) for x in example_inputs):
             raise InputError("example_inputs must be a tuple of tensors, such as (image,).")
-        self.settings, self._recipe, self._part, self._device = settings or Settings(), recipe or Recipe(), part, device
+        self.settings, self._recipe, self.part, self._device = settings or Settings(), recipe or Recipe(), part, device
         self._whole_shapes = tuple(tuple(x.shape) for x in example_inputs)
         self.module, self.example_inputs = evaluation_copy(network), tuple(x.float() for x in example_inputs)
         if part:
@@ -101,8 +101,8 @@ class Ported:
 
     @cached_property
     def planning(self) -> Planning:
-        traced = trace(self.module, self.example_inputs, self._part or "")
-        return Planning(traced, self._whole_shapes, self.settings, self.target, self._recipe, bool(self._part))
+        traced = trace(self.module, self.example_inputs, self.part or "")
+        return Planning(traced, self._whole_shapes, self.settings, self.target, self._recipe, bool(self.part))
 
     @property
     def graph(self) -> Graph:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import InputError, nearest
 from ..graph.ops import Input, Op
-from ..lowering.lower import _Lowering
+from ..lowering.lower import Lowering
 from ..lowering.program import Program
 from ..pcc.verdict import PRECISION_FLOOR
 from ..planner.machine import Machine
@@ -18,7 +18,7 @@ from .script import write_script
 _MIN_PCC = 0.999
 
 
-class _Alone(_Lowering):
+class _Alone(Lowering):
     """Lowers one op, whose inputs first move to where `network` holds them."""
 
     def __init__(self, op: Op, network: Machine) -> None:

@@ -40,7 +40,7 @@ def auto_shard_baseline(ported: Ported) -> tuple[Graph, Program]:
     Where the plan has ttport's own conv, which always sums in float32, it has the preset's accumulation. And it has
     no float32 tensors: ttnn's element-wise ops abort the simulator on those.
     """
-    graph = trace(ported.module, ported.example_inputs, ported._part or "")
+    graph = trace(ported.module, ported.example_inputs, ported.part or "")
     for rewrite in _REWRITES:
         graph = apply(graph, rewrite)
     convs_last = sorted(ported.graph.layers, key=lambda op: isinstance(op, Conv))

@@ -33,7 +33,7 @@ def lower(
     graph: Graph, rows: Mapping[str, Row], choices: Sequence[Choice], target: Target, fill_l1: bool = True
 ) -> Program:
     """With `fill_l1`, tables and weights stay in whatever L1 no layer needs, and so cost no DRAM traffic."""
-    lowering = _Lowering(graph, rows, target)
+    lowering = Lowering(graph, rows, target)
     for choice in choices:
         lowering.layer = choice.job.op.name
         lowering.run(choice.job, choice.spill)
@@ -73,7 +73,7 @@ def _folded_weight(op: Conv, row: Row, conv: ConvCall, fold: int) -> tuple[Tenso
     return torch.cat(copies), bias
 
 
-class _Lowering(Machine):
+class Lowering(Machine):
     def __init__(self, graph: Graph, rows: Mapping[str, Row], target: Target) -> None:
         super().__init__(graph, rows, target)
         self.program = Program()
