@@ -76,7 +76,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray((pixels >> depth - 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image.convert("RGB")  # always a copy, which owes nothing to the file once that is closed
 
 
 def to_frame(photo: Image.Image, size: tuple[int, int]) -> torch.Tensor:

@@ -43,7 +43,15 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+def test_a_palette_gives_exactly_its_colours(tmp_path):
+    indexed = Image.open(SOURCE).quantize(256)
+    indexed.save(tmp_path / "palette.png")
+    colours = np.reshape(indexed.getpalette(), (-1, 3))
+    assert np.array_equal(read_photo(tmp_path / "palette.png"), colours[np.asarray(indexed)])
+
+
+# How far a palette is from the clean photo is up to Pillow's quantiser.
+@pytest.mark.parametrize("name", [name for name in VARIANTS if name != "palette.png"])
 def test_variant_gives_the_clean_pixels(name, tmp_path):
     save, mode = VARIANTS[name]
     save(Image.open(SOURCE), tmp_path / name)

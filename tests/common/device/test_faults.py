@@ -56,7 +56,8 @@ def test_a_closed_port_refuses_work():
 
 def test_ctrl_c_closes_the_device_and_leaves_nothing(tmp_path):
     script = """
-import torch, ttport
+import signal, torch, ttport
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 x = torch.zeros(1, 32, 8, 8)
 with ttport.port(torch.nn.ReLU(), (x,), backend="mock") as ported:
     ported(x)
@@ -71,7 +72,10 @@ with ttport.port(torch.nn.ReLU(), (x,), backend="mock") as ported:
         worker = int(parent.stdout.readline())
         time.sleep(0.2)
         os.killpg(parent.pid, signal.SIGINT)
-        parent.wait(60)
+        try:
+            parent.wait(60)
+        finally:
+            parent.kill()
     assert not Path(f"/proc/{worker}").exists()
     assert not list(work.iterdir())
     assert not list(scratch.glob("ttport-*"))

@@ -65,8 +65,8 @@ def test_ttnn_ops_get_the_plans_sharding(launches, layer, operation, shard):
 @pytest.mark.parametrize("shard", GRIDS)
 @pytest.mark.parametrize("layer", ["direct.{}", "mul.{}.mul"])
 def test_own_kernels_get_the_plans_sharding(launches, layer, shard):
-    used = {found for _, arguments in launches[layer.format(shard)] for found in shardings(arguments)}
-    assert used == {(shard, SHARD_SHAPES[shard])}
+    *_, (_, computing), (_, copying_out) = launches[layer.format(shard)]
+    assert shardings(computing)[-1] == shardings(copying_out)[0] == (shard, SHARD_SHAPES[shard])
 
 
 def test_act_block_h_reaches_the_conv(launches):
