@@ -1,6 +1,7 @@
 PYTHON ?= $(shell command -v python3.12 || command -v python3)
 BIN := .venv/bin
 TTNN := $(shell sed -n 's/^TESTED_TTNN = "\(.*\)"/\1/p' models/common/toolchain.py)
+HAS_WHEEL := sys_platform == "linux" and platform_machine == "x86_64" and python_version in "3.10 3.12"
 
 .PHONY: setup demo test test-all test-simulator lint plans
 
@@ -8,8 +9,7 @@ setup: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	echo 'ttnn==$(TTNN)' > .venv/constraints.txt
-	$(BIN)/pip install --quiet --constraint .venv/constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet 'ttnn==$(TTNN); $(HAS_WHEEL)' --editable '.[dev]'
 	touch $@
 
 demo: setup
