@@ -58,7 +58,7 @@ def record(
     overrides: options.Set = None,
 ) -> None:
     """Run a network on the lock-step simulator, with every layer sharded as preferred where it can be."""
-    settings = Settings("simulator", preset=preset, overrides=options.parse_overrides(overrides))
+    settings = Settings("simulator", preset=preset, overrides=options.parse_overrides(overrides), replan=True)
     ported = load_network(model, shape_only(model, None), size, batch).port(settings)
     choices = schedule(ported.graph, ported.planning.rows, ported.target, prefer)
     clocks, recorder = layer_times(ported, choices, 1), _Recorder(ported.graph, ported.planning.rows, ported.target)
