@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, format_filename
+from typer import Option, format_filename
 
-from ..common.errors import InputError
 from ..common.settings import Settings
 from . import options
 
@@ -14,9 +13,7 @@ from . import options
 def command(
     settings: Settings,
     model: options.Model,
-    input_path: Annotated[
-        Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
-    ] = None,
+    input_path: options.Input = None,
     min_pcc: Annotated[float, Option(help="The script exits with 1 if an output's PCC is lower.")] = 0.99,
     weights: options.Weights = None,
     size: options.Size = None,
@@ -24,8 +21,7 @@ def command(
     out: options.Out = Path("out/export"),
 ) -> None:
     """Write a standalone script in plain ttnn that prints its PCC and frames per second. Opens no device."""
-    if not -1 <= min_pcc <= 1:
-        raise InputError(f"--min-pcc {min_pcc}: a PCC lies between -1 and 1, such as 0.99.")
+    options.check_min_pcc(min_pcc)
 
     from ..common.export.model import export_model
     from .networks import load_network

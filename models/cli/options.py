@@ -13,6 +13,9 @@ from ..common.errors import InputError
 from ..common.settings import Settings
 
 Model = Annotated[str, Argument(help="unet, yolov4, yolov4-tiny, or package.module:factory for your own network.")]
+Input = Annotated[
+    Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
+]
 Backend = Annotated[str, Option(help="auto, card, simulator, emulator or reference.")]
 Target = Annotated[str | None, Option(help="n150, e150, n300 or p150. Default: the card found, else n150.")]
 DeviceId = Annotated[int, Option(min=0, help="Which card to open.")]
@@ -34,6 +37,11 @@ def parse_size(text: str | None, default: tuple[int, int]) -> tuple[int, int]:
     if not match:
         raise InputError(f"--size {text}: expected HEIGHTxWIDTH, such as 480x640.")
     return int(match[1]), int(match[2] or match[1])
+
+
+def check_min_pcc(min_pcc: float | None) -> None:
+    if min_pcc is not None and not -1 <= min_pcc <= 1:
+        raise InputError(f"--min-pcc {min_pcc}: a PCC lies between -1 and 1, such as 0.99.")
 
 
 def parse_overrides(assignments: list[str] | None) -> dict[str, dict[str, Any]]:

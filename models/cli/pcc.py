@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, format_filename
+from typer import Option, format_filename
 
 from ..common.errors import CheckFailed, InputError, nearest
 from ..common.settings import Settings
@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 def command(
     settings: Settings,
     model: options.Model,
-    input_path: Annotated[
-        Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
-    ] = None,
+    input_path: options.Input = None,
     module: Annotated[str | None, Option(metavar="NAME", help="Only this part, on the inputs that it gets.")] = None,
     min_pcc: Annotated[
         float | None, Option(help="Exit with 1 if an output's PCC is lower, or if a kernel is wrong.")
@@ -35,8 +33,7 @@ def command(
     out: options.Out = Path("out/pcc"),
 ) -> None:
     """Compare every op with the float32 reference, and name the one that is to blame."""
-    if min_pcc is not None and not -1 <= min_pcc <= 1:
-        raise InputError(f"--min-pcc {min_pcc}: a PCC lies between -1 and 1, such as 0.99.")
+    options.check_min_pcc(min_pcc)
 
     from ..common.pcc.page import write_page
     from ..common.pcc.report import read_report, write_report

@@ -23,7 +23,7 @@ Result = dict[str, Any]
 
 
 def _checked(ported: Ported, graph: Graph, outputs: Feed) -> float:
-    expected = graph.collect(graph.walk(graph.feed(ported.example_inputs)))
+    expected = graph.expected(graph.feed(ported.example_inputs))
     found, name = min(((pcc(expected[name], x), name) for name, x in outputs.items()), default=(1.0, ""))
     if found < (least := _LEAST_PCC[ported.settings.preset]):
         raise CheckFailed(

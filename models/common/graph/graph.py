@@ -100,6 +100,10 @@ class Graph:
     def collect(self, results: Iterable[tuple[Op, Tensor]]) -> dict[str, Tensor]:
         return {op.name: result for op, result in results if op.name in self.outputs}
 
+    def expected(self, feed: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The outputs in float32."""
+        return self.collect(self.walk(feed))
+
     def returned(self, outputs: Mapping[str, Tensor]) -> Any:
         """The graph's outputs as the module's."""
         shapes = zip(self.outputs, self.output_shapes, strict=True)
@@ -107,4 +111,4 @@ class Graph:
 
     def __call__(self, *inputs: Tensor) -> Any:
         """Run in float32."""
-        return self.returned(self.collect(self.walk(self.feed(inputs))))
+        return self.returned(self.expected(self.feed(inputs)))

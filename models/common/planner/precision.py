@@ -53,6 +53,17 @@ class _Saving(NamedTuple):
     row: Row
 
 
+def output_pcc(graph: Graph, target: Target, feeds: Sequence[Feed]) -> Callable[[Mapping[str, Row]], float]:
+    """The function that gives, for any rows, the emulated PCC of the worst output of any feed."""
+    expected = [graph.expected(feed) for feed in feeds]
+
+    def reached(rows: Mapping[str, Row]) -> float:
+        pairs = zip(expected, Emulator(graph, rows, target).stream(feeds), strict=True)
+        return min(pcc(wanted[name], actual[name]) for wanted, actual in pairs for name in graph.outputs)
+
+    return reached
+
+
 def cheapest_formats(
     graph: Graph,
     rows: Mapping[str, Row],
@@ -69,14 +80,10 @@ def cheapest_formats(
     options = _options(graph, rows, target, feeds[0], fixed, cost)
     best = {**rows, **{name: min(choices, key=lambda option: option[:2]).row for name, choices in options.items()}}
     savings = sorted((saving for name in options for saving in _savings(name, options[name])), key=lambda s: s.price)
-    expected = [graph.collect(graph.walk(feed)) for feed in feeds]
+    reached = output_pcc(graph, target, feeds)
 
     def taking(count: int) -> dict[str, Row]:
         return best | {saving.layer: saving.row for saving in savings[:count]}
-
-    def reached(chosen: Mapping[str, Row]) -> float:
-        pairs = zip(expected, Emulator(graph, chosen, target).stream(feeds), strict=True)
-        return min(pcc(wanted[name], actual[name]) for wanted, actual in pairs for name in graph.outputs)
 
     def total(chosen: Mapping[str, Row]) -> float:
         return sum(cost(op, chosen[op.name]) for op in graph.layers)

@@ -5,19 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from ..emulator.executor import Emulator
 from ..errors import CheckFailed, InputError
 from ..executor import Feed
 from ..graph.ops import Conv, Map, Op
 from ..lowering.elementwise import function
-from ..metrics import pcc
 from ..plans.formats import not_direct
 from ..plans.rows import Row
 from ..targets import Target
 from .cost import PHASES
 from .placement import TILE, TILE_BYTES
 from .planning import Planning
-from .precision import cheapest_formats
+from .precision import cheapest_formats, output_pcc
 from .search import Choice, schedule
 
 _PRODUCTS_PER_CLOCK = 8 * 16 * 16
@@ -54,14 +52,10 @@ def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) ->
         for op in graph.layers
     }
     cost = partial(_format_clocks, planning.target)
-    aim = min_pcc
+    aim, emulated_pcc = min_pcc, output_pcc(graph, planning.target, feeds)
     for _ in range(_TRIES):
         planning.rows = cheapest_formats(graph, rows, planning.target, feeds, aim, fixed, cost)
-        sharded = planning.plan_of(schedule(graph, planning.rows, planning.target)).layers
-        pairs = zip(feeds, Emulator(graph, sharded, planning.target).stream(feeds), strict=True)
-        reached = min(
-            pcc(x, outputs[name]) for feed, outputs in pairs for name, x in graph.collect(graph.walk(feed)).items()
-        )
+        reached = emulated_pcc(planning.plan_of(schedule(graph, planning.rows, planning.target)).layers)
         if reached >= min_pcc:
             return
         aim = 1 - (1 - aim) * _MARGIN * (1 - min_pcc) / (1 - reached)
