@@ -24,6 +24,7 @@ _USUAL_SIZE = (224, 224)
 @dataclass(frozen=True)
 class Network:
     inputs: tuple[Tensor, ...]
+    read: Callable[[Path | None], tuple[Tensor, ...]]  # other inputs of that shape, from a file
     weights: str  # what to call them in a result
     build: Callable[[Settings, str | None], Ported]
 
@@ -38,26 +39,34 @@ def load_network(model: str, weights: str | None, size: str | None, batch: int, 
         from ..unet_brain_mri.device import TtUNet
 
         reference.check_size(shape := parse_size(size, reference.SIZE))
-        sample = samples.sample_input(path, shape).repeat(batch, 1, 1, 1)
-        unet = checkpoint.load_unet(weights)
-        return Network((sample,), weights or "bundled", partial(TtUNet, unet, shape, batch, sample=sample))
+        read = _batches(samples.sample_input, shape, batch)
+        (sample,), unet = read(path), checkpoint.load_unet(weights)
+        return Network((sample,), read, weights or "bundled", partial(TtUNet, unet, shape, batch, sample=sample))
+    from ..yolov4.samples import sample_input
+
     if model in MODELS:
         from ..yolov4 import reference as yolo
         from ..yolov4.device import TtYolov4
         from ..yolov4.weights import describe, load_yolo
 
         yolo.check_size(shape := parse_size(size, yolo.MODELS[model].SIZE))
-        sample, network = _photo(path, shape, batch), load_yolo(model, weights)
-        return Network((sample,), describe(weights), partial(TtYolov4, network, shape, batch, sample=sample))
-    module, inputs = _from_factory(model)
-    if inputs is None:
-        inputs = (_photo(path, parse_size(size, _USUAL_SIZE), batch),)
-    elif size or path or batch > 1:
-        raise InputError(f"{model} returns its own example inputs, so it takes no input file, --size or --batch.")
+        read = _batches(sample_input, shape, batch)
+        (sample,), network = read(path), load_yolo(model, weights)
+        return Network((sample,), read, describe(weights), partial(TtYolov4, network, shape, batch, sample=sample))
+    module, examples = _from_factory(model)
+
+    def given(file: Path | None) -> tuple[Tensor, ...]:
+        if examples is None:
+            return _batches(sample_input, parse_size(size, _USUAL_SIZE), batch)(file)
+        if size or file or batch > 1:
+            raise InputError(f"{model} returns its own example inputs, so it takes no input file, --size or --batch.")
+        return examples
+
+    inputs = given(path)
     if weights:
         load_state(module, read_state(Path(weights)), Path(weights), model)
     return Network(
-        inputs, weights or "the factory's", lambda settings, part: Ported(module, inputs, settings, part=part)
+        inputs, given, weights or "the factory's", lambda settings, part: Ported(module, inputs, settings, part=part)
     )
 
 
@@ -66,10 +75,10 @@ def shape_only(model: str, weights: str | None) -> str | None:
     return weights or ("synthetic" if model.startswith("yolov4") and model in MODELS else None)
 
 
-def _photo(path: Path | None, size: tuple[int, int], batch: int) -> Tensor:
-    from ..yolov4.samples import sample_input
-
-    return sample_input(path, size).repeat(batch, 1, 1, 1)
+def _batches(
+    frame: Callable[[Path | None, tuple[int, int]], Tensor], size: tuple[int, int], batch: int
+) -> Callable[[Path | None], tuple[Tensor, ...]]:
+    return lambda path: (frame(path, size).repeat(batch, 1, 1, 1),)
 
 
 def _from_factory(model: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:

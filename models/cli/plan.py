@@ -37,18 +37,22 @@ def command(
     from .networks import load_network, shape_only
     from .planned import confirm, summary
 
+    if sample and min_pcc is None:
+        raise InputError("--sample gives the inputs for --min-pcc, so give that too.")
     weights = shape_only(model, weights) if min_pcc is None else weights
-    networks = [load_network(model, weights, size, batch, path) for path in sample or [None]]  # type: ignore[list-item]
-    ported = networks[0].port(settings)
+    network = load_network(model, weights, size, batch)
+    ported = network.port(settings)
     if measure and ported.backend not in ("card", "simulator"):
         raise InputError("--measure needs a card, or --backend simulator.")
     planning = ported.planning
-    if min_pcc is not None:
-        search_formats(planning, [ported.graph.feed(network.inputs) for network in networks], min_pcc)
-        print(f"These formats keep PCC {min_pcc} on {len(networks)} sample(s) in the emulator.")
-    choices = (
-        fastest_measured(planning, lambda one: layer_times(ported, one, _REPEATS)) if measure else planning.choices
-    )
+    if min_pcc is None:
+        choices = planning.choices
+    else:
+        samples = [network.read(path) for path in sample] if sample else [network.inputs]
+        choices = search_formats(planning, list(map(ported.graph.feed, samples)), min_pcc)
+        print(f"These formats keep PCC {min_pcc} on {len(samples)} sample(s) in the emulator.")
+    if measure:
+        choices = fastest_measured(planning, lambda one: layer_times(ported, one, _REPEATS))
     print(summary(ported, choices))
     write_plan(planning.plan_of(choices).model_copy(update={"checked": confirm(ported, choices, mock)}), out)
     print(f"Written to {out}")

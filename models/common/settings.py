@@ -28,3 +28,5 @@ class Settings:
         for kind, name, known in (("backend", self.backend, BACKENDS), ("preset", self.preset, PRESETS)):
             if name not in known:
                 raise InputError(f"Unknown {kind} '{name}'. Choose from: {', '.join(known)}.")
+        if self.trace and self.backend == "mock":
+            raise InputError("ttnn's mock device crashes when it captures a trace. Use the simulator, or no trace.")

@@ -13,6 +13,7 @@ from ttport.common.emulator.executor import Emulator
 from ttport.common.metrics import pcc
 from ttport.common.plans.plan import read_plan
 from ttport.common.settings import Settings
+from ttport.yolov4.samples import PHOTOS, bundled
 
 SOURCE = """
 from torch import nn
@@ -71,6 +72,15 @@ def test_a_lower_pcc_buys_cheaper_formats(run, tmp_path):
     assert fidelities[1] == {"LoFi"} != fidelities[0]
 
 
+def test_the_formats_found_keep_the_pcc_on_every_sample(run, tmp_path):
+    photos = [bundled(name) for name in PHOTOS[1:3]]
+    result = run("plan", *SMALL, "--min-pcc", 0.99998, "--sample", photos[0], "--sample", photos[1], "--no-mock")
+    assert (result.code, "on 2 sample(s)" in result.out) == (0, True)
+    network = load_network(SMALL[0], None, "32", 1)
+    with network.port(Settings("emulator", plan=tmp_path / "plan.toml")) as ported:
+        assert min(pcc(ported.module(*x), ported(*x)) for x in map(network.read, photos)) >= 0.99998
+
+
 @pytest.mark.parametrize(("command", "code"), [("check", 1), ("bench", 2)])
 def test_a_plan_that_does_not_fit(run, command, code):
     result = run(command, "my_networks:small", "--size", "512", "--set", "0.grid=8", "--set", "0.slices=0")
@@ -90,6 +100,8 @@ def test_a_plan_that_does_not_fit(run, command, code):
         (("bench", *SMALL, "--backend", "reference"), "no speed to report"),
         (("check", "unet", "--module", "encodr1"), "Did you mean 'encoder1'?"),
         (("plan", *SMALL, "--measure", "--backend", "emulator"), "--measure needs a card"),
+        (("plan", *SMALL, "--sample", "photo.jpg"), "--sample gives the inputs for --min-pcc"),
+        (("plan", *SMALL, "--min-pcc", "0.99", "--sample", "none.jpg"), "none.jpg"),
         (("eval", "resnet", "."), "no metric for 'resnet'"),
     ],
 )

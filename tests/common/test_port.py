@@ -77,6 +77,7 @@ def test_the_users_module_is_left_unchanged():
     ("options", "message"),
     [
         ({"backend": "gpu"}, "Unknown backend 'gpu'. Choose from: auto, card"),
+        ({"backend": "mock", "trace": True}, "mock device crashes when it captures a trace"),
         ({"target": "n15"}, "Did you mean 'n150'"),
         ({"overrides": {"cnov": {"shard": "block"}}}, "No layer matches 'cnov'. Did you mean 'conv'"),
         ({"overrides": {"conv": {"shrad": "block"}}}, "unknown key 'shrad'. Did you mean 'shard'"),

@@ -60,13 +60,18 @@ class Planning:
         self.base = read_plan(self.source) if self.source else Plan()
         self.rewrites = recipe.rewrites if self.base.rewrites is None else self.base.rewrites
         self._suited = OverrideSet(recipe.formats.get(settings.preset, {}))
-        self._unhindered = rewrites.rewritten(traced, self.rewrites) if self.source else traced
+        self._traced = traced
         self.graph = rewrites.rewritten(traced, self.rewrites, self._allows)
-        self._check(traced)
+        self._check()
         self.rows = {
             op.name: with_formats(op, self._given(op), settings.preset, target, self._suited.row(op))
             for op in self.graph.layers
         }
+
+    @cached_property
+    def _unhindered(self) -> Graph:
+        """The graph if no row or override kept a rewrite from happening."""
+        return rewrites.rewritten(self._traced, self.rewrites)
 
     def _given(self, op: Op) -> Row:
         planned, wanted = self.base.layers.get(op.name, Row()), self.overrides.row(op)
@@ -88,7 +93,7 @@ class Planning:
                 return False
         return self.overrides.agree(op)
 
-    def _check(self, traced: Graph) -> None:
+    def _check(self) -> None:
         if self.base.target not in (None, self.target.name):
             raise InputError(f"{self.source} is a plan for the {self.base.target}, not the {self.target.name}.")
         if self.base.inputs not in (None, self.shapes):
@@ -97,10 +102,13 @@ class Planning:
         if self.is_part:
             return
         self.overrides.check(self.graph.layers)
-        # An override can keep a rewrite from happening, and the plan's rows for that rewrite's ops then lapse.
-        known = {op.name: op for op in (*self.graph.layers, *self._unhindered.layers)}
+        own = {op.name: op for op in self.graph.layers}
         for name, row in self.base.layers.items():
-            if name not in known and name not in traced:
+            if name in own and row.given().keys() <= keys_of(own[name]):
+                continue
+            # An override can keep a rewrite from happening, and the plan's rows for that rewrite's ops then lapse.
+            known = own | {op.name: op for op in self._unhindered.layers}
+            if name not in known and name not in self._traced:
                 raise InputError(f"{self.source}: there is no layer '{name}'.{nearest(name, known)}")
             if name not in known:
                 merged = next((op.name for op in known.values() if name in op.covers), "another layer")

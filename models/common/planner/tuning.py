@@ -40,8 +40,8 @@ def _format_clocks(target: Target, op: Op, row: Row) -> float:
     return clocks
 
 
-def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) -> None:
-    """Give `planning`, before it searches, rows with the cheapest formats that keep `min_pcc`.
+def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) -> Choices:
+    """Give `planning`, before it searches, rows with the cheapest formats that keep `min_pcc`, and shard those.
 
     Sharding follows from the formats, and changes how ttnn's convs round. A miss is tried again with a higher aim.
     """
@@ -55,9 +55,9 @@ def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) ->
     aim, emulated_pcc = min_pcc, output_pcc(graph, planning.target, feeds)
     for _ in range(_TRIES):
         planning.rows = cheapest_formats(graph, rows, planning.target, feeds, aim, fixed, cost)
-        reached = emulated_pcc(planning.plan_of(schedule(graph, planning.rows, planning.target)).layers)
-        if reached >= min_pcc:
-            return
+        choices = schedule(graph, planning.rows, planning.target)
+        if (reached := emulated_pcc(planning.plan_of(choices).layers)) >= min_pcc:
+            return choices
         aim = 1 - (1 - aim) * _MARGIN * (1 - min_pcc) / (1 - reached)
     raise CheckFailed(f"Once sharded, the formats found give an output PCC of {reached:.6f}, not {min_pcc}.")
 
