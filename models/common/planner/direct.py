@@ -262,12 +262,7 @@ class DirectCall:
 def _bandings(whole: DirectCall, target: Target) -> list[tuple[DirectCall, int, Cost]]:
     """The conv in bands of several sizes, with the L1 and the cost of each, the fastest first."""
     pixels, width = whole.result.height, whole.geometry.out(1)
-    sizes = {parts(pixels, count) for count in (1, 2, 3, 4, 6, 8)} | {
-        width,
-        2 * width,
-        parts(width, 2),
-        parts(width, 4),
-    }
+    sizes = {parts(pixels, count) for count in range(1, 17)} | {width, 2 * width, parts(width, 2), parts(width, 4)}
     sizes |= {size - whole.geometry.span(1) // 2 * 2 * parts(size, width) for size in (128, 256, 512, 1024)} | {8, 24}
     calls = [replace(whole, band=size) for size in sorted(sizes) if 0 < size <= min(pixels, LONGEST_PLANE)]
     options = [(call, call.buffers, cost(call.work, target)) for call in calls if call.possible]

@@ -129,7 +129,7 @@ class Machine(Memory):
             fidelity=row.fidelity,
             instructions=sum(function(step, bool(row.approximate)).instructions for step in op.activation),
         )
-        room = self.target.l1_bytes - (self.in_l1[-1].depth if self.in_l1 else 0)
+        room = self.target.l1_bytes - self.depth
         conv, buffers, price = banded(whole, self.target, room, room - self._for_weights)
         self._launch(Priced((conv.work,), price), buffers)
         self.on_direct(op, conv, [held[name] for name in op.inputs], result)

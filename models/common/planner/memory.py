@@ -95,6 +95,11 @@ class Memory:
 
     # Memory. ttnn's allocator takes the highest gap that fits, at the same address on every core.
 
+    @property
+    def depth(self) -> int:
+        """Circular buffers get only what lies below the deepest tensor, whatever gaps there are above it."""
+        return self.in_l1[-1].depth if self.in_l1 else 0
+
     def _reserve(self, tensor: str, pixels: int, placement: Placement) -> Buffer:
         self.serial += 1
         if placement.grid == DRAM:
@@ -127,7 +132,7 @@ class Memory:
         return renamed
 
     def _launch(self, priced: Priced, circular_buffers: int) -> None:
-        needed = (self.in_l1[-1].depth if self.in_l1 else 0) + circular_buffers
+        needed = self.depth + circular_buffers
         if needed > self.target.l1_bytes:
             raise DoesNotFit(needed - self.target.l1_bytes, self.in_l1)
         self.peak = max(self.peak, needed)

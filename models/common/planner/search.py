@@ -1,4 +1,4 @@
-"""A beam search through the layers in order. States that hold their tensors in the same places compete."""
+"""A beam search through the layers in order. States compete if their tensors are sharded alike and as deep in L1."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from .machine import Machine
 from .memory import DoesNotFit
 from .placement import DRAM
 
-_BEAM = 24
+_BEAM = 48
 _MOST_SLICES = 4096
 _GIVEN_UP_IN_TURN = (
     ("double_buffer",),
@@ -118,7 +118,8 @@ class _Search:
             raise jobs.refusal()
         best: dict[object, _State] = {}
         for state in found:
-            best.setdefault(tuple(buffer.placement for buffer in state.machine.live.values()), state)
+            placements = (buffer.placement for buffer in state.machine.live.values())
+            best.setdefault((state.machine.depth, *placements), state)
         kept = list(best.values())
         empty = [state for state in kept[_BEAM:] if not state.machine.in_l1] if self.cautious else []
         return kept[:_BEAM] + empty[:1]
