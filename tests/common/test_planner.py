@@ -29,6 +29,22 @@ def test_the_search_beats_one_sharding_for_all(unet, shard):
     assert total(unet.choices, unet.target) < total(uniform, unet.target)
 
 
+def test_the_search_finds_a_spill_that_pays_only_later():
+    def priced(overrides):
+        planning = TtUNet(UNet(), (304, 640), 2, Settings("emulator", overrides=overrides, replan=True)).planning
+        return total(planning.choices, planning.target)
+
+    assert priced({}) <= min(priced({name: {"spill": 1}}) for name in ("encoder3.enc3conv1", "encoder4.enc4conv1"))
+
+
+@pytest.mark.slow
+@pytest.mark.mock
+def test_a_batch_too_large_for_l1_runs_in_slices():
+    with TtUNet(UNet(), (400, 464), 4, Settings("mock")) as ported:
+        assert any(row.slices for row in ported.plan.layers.values())
+        assert ported(*ported.example_inputs).shape == (4, 1, 400, 464)
+
+
 def test_measuring_overrules_the_cost_model(unet):
     def measure(choices):
         wanted = {

@@ -51,13 +51,17 @@ def _rates() -> dict[str, dict[str, Rates]]:
     return tomlkit.parse(RATES.read_text(encoding="utf-8")).unwrap()
 
 
+def _dram_clocks(traffic: float, target: Target) -> float:
+    return traffic * target.ghz / target.dram_gb_per_s
+
+
 def on_silicon(work: Work, target: Target) -> Work:
     """With bytes as the clocks that this board's NoC and DRAM need for them."""
     kind, counts = work
     # What the direct conv stores may stay in L1, but is priced as if it did not.
     traffic = counts.get("dram_bytes", 0) + counts.get("stored_bytes", 0)
     scaled = {key: count / target.noc_bytes if key.endswith("bytes") else count for key, count in counts.items()}
-    return kind, {**scaled, "dram_clocks": traffic * target.ghz / target.dram_gb_per_s}
+    return kind, {**scaled, "dram_clocks": _dram_clocks(traffic, target)}
 
 
 def cost(work: Work, target: Target) -> Cost:
@@ -67,5 +71,8 @@ def cost(work: Work, target: Target) -> Cost:
 
 
 def price(cost: Cost, target: Target) -> float:
-    """What the search minimises: time on silicon and clocks on the simulator, so that neither buys the other."""
-    return cost.seconds * target.ghz * 1e9 + 2 * cost.clocks
+    """What the search minimises: time on silicon and clocks on the simulator, so that neither buys the other.
+
+    DRAM is nearly free on the simulator, so traffic has a price of its own, lest it buy those clocks.
+    """
+    return cost.seconds * target.ghz * 1e9 + 2 * cost.clocks + _dram_clocks(cost.dram_bytes, target) / 2

@@ -1,5 +1,6 @@
 """A beam search through the layers in order. States compete if their tensors are sharded alike and as deep in L1."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, count
@@ -16,6 +17,7 @@ from .memory import DoesNotFit
 from .placement import DRAM
 
 _BEAM = 48
+_DRAM_CHOICES = _EACH_DRAM_CHOICE = 8
 _MOST_SLICES = 4096
 _GIVEN_UP_IN_TURN = (
     ("double_buffer",),
@@ -116,13 +118,21 @@ class _Search:
             if failure := self.failure:
                 raise LayerDoesNotFit(op, self.target, failure, self._nearest(states, op) if self.cautious else None)
             raise jobs.refusal()
+        return list(self._pruned(found))
+
+    def _pruned(self, states: Sequence[_State]) -> Iterator[_State]:
+        """A spill costs at once and pays only later, so each choice of tensors in DRAM keeps a few states too."""
         best: dict[object, _State] = {}
-        for state in found:
+        for state in states:
             placements = (buffer.placement for buffer in state.machine.live.values())
             best.setdefault((state.machine.depth, *placements), state)
-        kept = list(best.values())
-        empty = [state for state in kept[_BEAM:] if not state.machine.in_l1] if self.cautious else []
-        return kept[:_BEAM] + empty[:1]
+        kept: Counter[tuple[bool, ...]] = Counter()
+        for rank, state in enumerate(best.values()):
+            in_dram = tuple(buffer.placement.grid == DRAM for buffer in state.machine.live.values())
+            welcome = in_dram in kept or len(kept) < _DRAM_CHOICES or (self.cautious and all(in_dram))
+            if rank < _BEAM or (welcome and kept[in_dram] < _EACH_DRAM_CHOICE):
+                kept[in_dram] += 1
+                yield state
 
     def _sliced(self, states: Sequence[_State], jobs: Jobs, row: Row) -> list[_State]:
         """The fewest slices that fit, and the next number up, which leaves room for larger blocks."""
@@ -153,4 +163,5 @@ class _Search:
                         continue
                     cost = machine.cost.plus(state.machine.cost, -1)
                     yield _State(machine, (*state.choices, Choice(job, spill, cost, machine.peak)))
-                    break
+                    if row.kernel != "direct":  # Only that kernel gains from more room than it needs.
+                        break
