@@ -45,14 +45,13 @@ def command(
     if measure and ported.backend not in ("card", "simulator"):
         raise InputError("--measure needs a card, or --backend simulator.")
     planning = ported.planning
-    if min_pcc is None:
-        choices = planning.choices
-    else:
+    if min_pcc is not None:
         samples = [network.read(path) for path in sample] if sample else [network.inputs]
-        choices = search_formats(planning, list(map(ported.graph.feed, samples)), min_pcc)
+        search_formats(planning, list(map(ported.graph.feed, samples)), min_pcc)
         print(f"These formats keep PCC {min_pcc} on {len(samples)} sample(s) in the emulator.")
-    if measure:
-        choices = fastest_measured(planning, lambda one: layer_times(ported, one, _REPEATS))
+    choices = (
+        fastest_measured(planning, lambda one: layer_times(ported, one, _REPEATS)) if measure else planning.choices
+    )
     print(summary(ported, choices))
     write_plan(planning.plan_of(choices).model_copy(update={"checked": confirm(ported, choices, mock)}), out)
     print(f"Written to {out}")

@@ -96,7 +96,7 @@ class _Search:
         row, self.failure = jobs.row, None
         found: list[_State] = []
         if not row.slices and row.shard != "interleaved":
-            found += self._extended(states, jobs.with_slices(0), row)
+            found += self._extended(states, jobs, 0)
         if row.slices != 0 and (self.cautious or not found or self.failure):
             found += self._sliced(states, jobs, row)
         return sorted(found, key=self._price)
@@ -140,18 +140,15 @@ class _Search:
         found: list[_State] = []
         for slices in [row.slices or 1] if row.slices or row.kernel == "direct" else (2**power for power in count()):
             enough = bool(found)
-            found += self._extended(states, jobs.with_slices(slices), row)
+            found += self._extended(states, jobs, slices)
             if enough or slices > min(_MOST_SLICES, jobs.op.shape.n * jobs.op.shape.h):
                 break
         return found
 
-    def _extended(self, states: Sequence[_State], jobs: Sequence[Job], row: Row) -> Iterator[_State]:
-        for job in jobs:
-            for state in states:
-                waiting = sum(
-                    held.placement.grid != DRAM and name not in job.op.inputs
-                    for name, held in state.machine.live.items()
-                )
+    def _extended(self, states: Sequence[_State], jobs: Jobs, slices: int) -> Iterator[_State]:
+        row, counted = jobs.row, [(state, len(state.machine.waiting(jobs.op))) for state in states]
+        for job in jobs.with_slices(slices):
+            for state, waiting in counted:
                 spills = sorted({0, min(1, waiting), waiting}) if row.spill is None else [row.spill]
                 for spill in spills[-1:] if self.cautious and job.keys["slices"] else spills:
                     machine = state.machine.fork()

@@ -40,8 +40,8 @@ def _format_clocks(target: Target, op: Op, row: Row) -> float:
     return clocks
 
 
-def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) -> Choices:
-    """Give `planning`, before it searches, rows with the cheapest formats that keep `min_pcc`, and shard those.
+def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) -> None:
+    """Give `planning` rows with the cheapest formats that keep `min_pcc`, and the choices that shard them.
 
     Sharding follows from the formats, and changes how ttnn's convs round. A miss is tried again with a higher aim.
     """
@@ -55,9 +55,9 @@ def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) ->
     aim, emulated_pcc = min_pcc, output_pcc(graph, planning.target, feeds)
     for _ in range(_TRIES):
         planning.rows = cheapest_formats(graph, rows, planning.target, feeds, aim, fixed, cost)
-        choices = schedule(graph, planning.rows, planning.target)
-        if (reached := emulated_pcc(planning.plan_of(choices).layers)) >= min_pcc:
-            return choices
+        planning.choices = schedule(graph, planning.rows, planning.target)
+        if (reached := emulated_pcc(planning.plan().layers)) >= min_pcc:
+            return
         aim = 1 - (1 - aim) * _MARGIN * (1 - min_pcc) / (1 - reached)
     raise CheckFailed(f"Once sharded, the formats found give an output PCC of {reached:.6f}, not {min_pcc}.")
 
@@ -70,19 +70,18 @@ def fastest_measured(planning: Planning, measure: Callable[[Choices], Mapping[st
     graph, rows, target = planning.graph, planning.rows, planning.target
     timed: dict[tuple[Row, ...], tuple[Choices, Mapping[str, float]]] = {}
 
-    def try_out(given: Mapping[str, Row], prefer: str | None = None) -> None:
-        choices = schedule(graph, given, target, prefer)
+    def try_out(choices: Choices) -> None:
         if (key := tuple(choice.row for choice in choices)) not in timed:
             timed[key] = choices, measure(choices)
 
-    try_out(rows)
+    try_out(planning.choices)
     for shard in ("height", "block"):
         with suppress(InputError):
-            try_out(rows, shard)
+            try_out(schedule(graph, rows, target, shard))
     mix = {}
     for place, op in enumerate(graph.layers):
         best = min(timed, key=lambda key: timed[key][1][op.name])[place]
         mix[op.name] = Row(shard=best.shard) | rows[op.name]
     with suppress(InputError):
-        try_out(mix)
+        try_out(schedule(graph, mix, target))
     return min(timed.values(), key=lambda result: sum(result[1].values()))[0]
