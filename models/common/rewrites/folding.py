@@ -29,7 +29,9 @@ def _scale_and_shift(graph: Graph, op: Map) -> tuple[Tensor, Tensor] | None:
         return None
     probe = torch.tensor([0.0, 1.0], dtype=torch.float64).view(2, 1, 1, 1).expand(2, op.shape.c, 1, 1)
     at_zero, at_one = op.run(probe, *(operand.run() for operand in operands)).flatten(1)
-    return (at_one - at_zero).float(), at_zero.float()
+    scale, shift = (at_one - at_zero).float(), at_zero.float()
+    # An infinity, as in a mask of logits, would turn weights into NaN.
+    return (scale, shift) if scale.isfinite().all() else None
 
 
 def fold_batch_norm(graph: Graph, op: Op) -> list[Op] | None:
