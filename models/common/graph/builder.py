@@ -36,14 +36,16 @@ class Builder:
         self._uses: Counter[str] = Counter()
         self.layer = ""
         self.shape: tuple[int, ...] = ()
+        self.dtype = torch.float32
 
-    def start(self, layer: str, shape: Sequence[int]) -> None:
+    def start(self, layer: str, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> None:
         """Begin a layer whose result has this torch shape. Its main op takes the name; others get a suffix."""
-        self.layer, self.shape = self._unique(layer), tuple(shape)
+        self.layer, self.shape, self.dtype = self._unique(layer), tuple(shape), dtype
 
     def _unique(self, name: str) -> str:
         self._uses[name] += 1
-        return name if self._uses[name] == 1 else f"{name}@{self._uses[name]}"
+        # A numbered name is counted too: a reshaped input asks for its own name again, which may be one.
+        return name if self._uses[name] == 1 else self._unique(f"{name}@{self._uses[name]}")
 
     def add(
         self, kind: type[Op], inputs: Sequence[Op], part: str = "", shape: Shape | None = None, **fields: Any
@@ -58,6 +60,8 @@ class Builder:
 
     def viewed(self, x: Value | Tensor, shape: Shape) -> Op:
         """`x` reshaped. That is free for inputs and constants, which the host lays out."""
+        if 0 in shape:
+            raise Unsupported("an empty input to a layer whose result is not empty")
         if isinstance(x, Tensor):
             return self.constant(x.reshape(shape))
         if x.op.shape == shape:

@@ -1,8 +1,8 @@
 """From a torch module to a graph, through `torch.export`."""
 
-import copy
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -14,127 +14,236 @@ from ..errors import InputError
 from .aten import HANDLERS
 from .builder import Builder, Unsupported, Value, as_4d
 from .graph import Graph
-from .ops import Input
+from .memory import Memory, written_by
+from .ops import Input, Move
+from .state import private_copy, remembers, updated_by_a_call, watching
 
-_VIEWS = {"slice", "narrow", "chunk", "split", "split_with_sizes", "view", "reshape", "flatten", "squeeze", "unsqueeze"}
+_STATE = "state that forward updates, which a port cannot carry from one call to the next"
+# Narrower floats round and integers wrap, and the graph does neither.
+_EXACT_TYPES = (torch.float32, torch.float64)
+# The result of a refused layer, where that is not one tensor of a known shape.
+_UNKNOWN = object()
 
 
 def evaluation_copy(module: nn.Module) -> nn.Module:
-    """`module` in evaluation mode and float32, without touching the caller's."""
-    tensors = [*module.parameters(), *module.buffers()]
-    shared = {id(tensor): tensor for tensor in tensors if tensor.dtype == torch.float32 and tensor.is_cpu}
-    return copy.deepcopy(module, shared).float().cpu().eval()
+    """`module` in evaluation mode and float32. Nothing that is done with it reaches the caller's."""
+    return private_copy(module).float().cpu().eval()
 
 
 def trace(module: nn.Module, inputs: Sequence[Tensor], prefix: str = "") -> Graph:
     """The graph of a module in evaluation mode. `prefix` is its path, if it is part of a larger network."""
-    try:
+    for position, x in enumerate(inputs):
+        if x.dim() > 4 or x.is_complex():
+            raise InputError(f"Input {position} {'is complex' if x.is_complex() else 'has more than four dimensions'}.")
+    # In inference mode, tensors do not count their in-place changes.
+    with torch.inference_mode(False), torch.no_grad():
         # Clones, because export takes one tensor passed twice for a single input.
-        exported = torch.export.export(module, tuple(x.detach().float().clone() for x in inputs), strict=False)
+        inputs = tuple((x.float() if x.is_floating_point() else x).detach().clone() for x in inputs)
+        exported, state = _export(module, inputs, prefix)
+        return _Tracer(exported, prefix, _state_problems(state, prefix)).graph()
+
+
+def _export(
+    module: nn.Module, inputs: tuple[Tensor, ...], prefix: str
+) -> tuple[torch.export.ExportedProgram, list[str]]:
+    """The module's program, and the names of the state that it updates."""
+    # Export runs `forward`, and only shields some of the module from it.
+    exposed = evaluation_copy(module)
+    try:
+        with watching(exposed) as changes:
+            exported = torch.export.export(exposed, inputs, strict=False)
+        carried = changes.assigned and remembers(evaluation_copy(module), inputs)
     except Exception as error:
-        reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
+        if state := updated_by_a_call(evaluation_copy(module), inputs):
+            raise _refusal(_state_problems(state, prefix)) from error
         shapes = ", ".join(str(list(x.shape)) for x in inputs)
-        raise InputError(f"Cannot trace {type(module).__name__} on {shapes}: {reason}") from error
-    with torch.no_grad():
-        return _Tracer(exported, prefix).graph()
+        raise InputError(f"Cannot trace {type(module).__name__} on {shapes}: {_first_line(error)}") from error
+    return exported, changes.written + (changes.assigned if carried else [])
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _path(*parts: str) -> str:
+    return ".".join(filter(None, parts))
+
+
+def _state_problems(names: Iterable[str], prefix: str) -> list[str]:
+    return [f"{_path(prefix, name)}: {_STATE}" for name in names]
+
+
+def _refusal(problems: Iterable[str]) -> InputError:
+    return InputError("These layers are not supported:\n  " + "\n  ".join(dict.fromkeys(problems)))
 
 
 def _function(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", str(node.target)).split(".")[0]
+    """The op's name, which its in-place form shares."""
+    return getattr(node.target, "__name__", str(node.target)).split(".")[0].rstrip("_")
 
 
-def _shape(node: fx.Node) -> tuple[int, ...]:
-    result = node.meta.get("val")
-    return tuple(getattr(result[0] if isinstance(result, list | tuple) else result, "shape", ()))
+def _results(node: fx.Node) -> list[Any]:
+    """What export found that the op returns, without data."""
+    return pytree.tree_leaves(node.meta.get("val"))
+
+
+def _has_known_shape(result: Any) -> bool:
+    return isinstance(result, Tensor) and all(isinstance(size, int) for size in result.shape)
+
+
+def _stand_in(node: fx.Node) -> Any:
+    """Takes the place of a refused layer's result, so that tracing finds the other problems too."""
+    result: Any = node.meta.get("val")
+    if not _has_known_shape(result):
+        return _UNKNOWN
+    return Value(Input(name="unsupported", shape=as_4d(result.shape[-4:]), position=-1), tuple(result.shape))
 
 
 class _Tracer:
-    def __init__(self, exported: torch.export.ExportedProgram, prefix: str) -> None:
-        self.exported, self.prefix = exported, prefix
-        self.builder = Builder()
-        self.values: dict[fx.Node, Any] = {}
-        self.problems: list[str] = []
+    def __init__(self, exported: torch.export.ExportedProgram, prefix: str, problems: list[str]) -> None:
+        self.exported, self.prefix, self.problems = exported, prefix, problems
+        self.builder, self.memory = Builder(), Memory()
+        self.values: dict[fx.Node, Any] = {}  # a `Value` where the device computes it, else what torch gave
+        self.stored: dict[fx.Node, str] = {}  # the module's own tensors, by name
+        self.stale: dict[fx.Node, fx.Node] = {}  # tensors whose value is out of date, with the op that changed them
 
     def graph(self) -> Graph:
-        nodes = list(self.exported.graph.nodes)
+        *nodes, output = self.exported.graph.nodes
         self._bind_placeholders(nodes)
-        self.position = {node: position for position, node in enumerate(nodes)}
         for node in nodes:
-            if node.op == "call_function":
-                self.values[node] = self._call(node)
-        self.builder.start("output", ())
-        results = fx.node.map_arg(nodes[-1].args[0], self.values.get)
-        if not results or not all(isinstance(result, Value | Tensor) for result in results):  # type: ignore[union-attr]
+            if node.op == "call_function" and not _function(node).startswith("_assert"):
+                self._visit(node)
+        results = self._read(output.args[0])
+        tensors = [result for result in results if isinstance(result, Value | Tensor)]
+        if not results or not all(isinstance(result, Value | Tensor) or result is _UNKNOWN for result in results):
             self.problems.append("output: anything but tensors")
+        if any(isinstance(x, Tensor) and (x.dim() > 4 or x.is_complex()) for x in tensors):
+            self.problems.append("output: a constant that is complex, or has more than four dimensions")
         if self.problems:
-            raise InputError("These layers are not supported:\n  " + "\n  ".join(self.problems))
-        results = list(results)  # type: ignore[arg-type]
-        names = tuple((x.op if isinstance(x, Value) else self.builder.image(x)).name for x in results)
-        shapes = tuple(tuple(result.shape) for result in results)
+            raise _refusal(self.problems)
+        self.builder.start("output", ())
+        names = tuple(
+            (x.op if isinstance(x, Value) else self.builder.constant(x.reshape(as_4d(x.shape)))).name for x in tensors
+        )
+        shapes = tuple(tuple(x.shape) for x in tensors)
         return Graph(tuple(self.builder.ops), names, shapes, self.exported.call_spec.out_spec).pruned()
 
     def _bind_placeholders(self, nodes: Sequence[fx.Node]) -> None:
         stored = {**self.exported.state_dict, **self.exported.constants}
         position = 0
         for node, spec in zip(nodes, self.exported.graph_signature.input_specs, strict=False):
+            self.memory.allocate(node, node.meta["val"])
             if spec.kind != InputKind.USER_INPUT:
+                self.stored[node] = str(spec.target)
                 self.values[node] = stored[str(spec.target)]
                 continue
-            if len(_shape(node)) > 4:
-                raise InputError(f"Input {position} has more than four dimensions.")
-            self.builder.start("input", _shape(node))
-            self.values[node] = Value(self.builder.add(Input, (), position=position), _shape(node))
+            shape = tuple(node.meta["val"].shape)
+            self.builder.start("input", shape)
+            self.values[node] = Value(self.builder.add(Input, (), position=position), shape)
             position += 1
 
-    def _layer_name(self, node: fx.Node, function: str) -> str:
-        path, kind = list(node.meta.get("nn_module_stack", {"": ("", "")}).values())[-1]
-        path = ".".join(filter(None, (self.prefix, path.split("@")[0])))
+    def _layer_name(self, node: fx.Node) -> str:
+        path, kind = list((node.meta.get("nn_module_stack") or {"": ("", "")}).values())[-1]
+        path, function = _path(self.prefix, path.split("@")[0]), _function(node)
         is_torch_layer = str(kind).startswith("torch.nn.modules") and "container" not in str(kind)
-        return path if is_torch_layer and path and function != "pad" else ".".join(filter(None, (path, function)))
+        return path if is_torch_layer and path and function != "pad" else _path(path, function)
 
-    def _call(self, node: fx.Node) -> Any:
-        bound: Any = fx.node.map_arg((node.args, node.kwargs), self.values.get)
-        args, kwargs = bound
-        function = _function(node)
-        if function.startswith("_assert"):
-            return None
-        if node.target is operator.getitem and isinstance(args[0], list):
-            return args[0][args[1]] if args[1] < len(args[0]) else self._refuse(node, "indices", "a pool's indices")
-        if not any(isinstance(leaf, Value) for leaf in pytree.tree_leaves((args, kwargs))):
-            if "rand" in function:
-                return self._refuse(node, function, "random numbers")
-            return node.target(*args, **kwargs)  # type: ignore[operator]
-        in_place, function = function.endswith("_"), function.rstrip("_")
-        if function not in HANDLERS:
-            return self._refuse(node, function, function)
-        if in_place and self._changes_a_view(node):
-            return self._refuse(node, function, "an in-place change to memory that another tensor shares")
-        schema = node.target._schema.arguments  # type: ignore[union-attr]
-        arguments = [*args, *(kwargs.get(spec.name, spec.default_value) for spec in schema[len(args) :])]
-        self.builder.start(self._layer_name(node, function), _shape(node))
+    def _note(self, node: fx.Node, reason: str) -> None:
+        self.problems.append(f"{self._layer_name(node)}: {reason}")
+
+    def _read(self, arguments: Any) -> Any:
+        def value(node: fx.Node) -> Any:
+            if node in self.stale:
+                self._note(self.stale[node], "an in-place change to memory that another tensor shares")
+            return self.values.get(node)
+
+        return fx.node.map_arg(arguments, value)
+
+    def _visit(self, node: fx.Node) -> None:
         try:
-            result = HANDLERS[function](self.builder, *arguments)
+            known = self._evaluate(node)
         except Unsupported as reason:
-            return self._refuse(node, function, str(reason))
-        return result if isinstance(result, list) else Value(result, _shape(node))
+            self._note(node, str(reason))
+            known = False
+        if not known:
+            self.values[node] = _stand_in(node)
+            self.memory.allocate(node, None if self.values[node] is _UNKNOWN else node.meta["val"])
 
-    def _changes_a_view(self, node: fx.Node) -> bool:
-        """Whether an in-place op changes what a later op reads under another name."""
+    def _evaluate(self, node: fx.Node) -> bool:
+        """Give `node` its value, unless that follows from a layer which was refused."""
+        args, kwargs = self._read((node.args, node.kwargs))
+        leaves = pytree.tree_leaves((args, kwargs))
+        if any(leaf is _UNKNOWN for leaf in leaves):
+            return False
+        if node.target is operator.getitem:
+            results, index = args
+            if index >= len(results):
+                if node.users:
+                    raise Unsupported("a pool's indices")
+                return False
+            self.values[node] = results[index]
+            self.memory.pick(node, node.all_input_nodes[0], index)
+            return True
+        for written in written_by(node):
+            if name := self.stored.get(self.memory.owner(written)):
+                self.problems += _state_problems([name], self.prefix)
+                return False
+        if any(isinstance(leaf, Value) for leaf in leaves):
+            self.values[node] = self._on_device(node, args, kwargs)
+            self.memory.follow(node, node.meta["val"])
+        else:
+            self.values[node] = self._on_host(node, args, kwargs)
+            self.memory.follow(node, self.values[node])
+        self._spread(node)
+        return True
 
-        def shares(view: fx.Node) -> bool:
-            return view.target is operator.getitem or _function(view) in _VIEWS
+    def _spread(self, node: fx.Node) -> None:
+        """Bring an in-place change to the tensors that share its memory, or mark them as out of date."""
+        result = self.values[node]
+        for written in written_by(node):
+            for alias, same in self.memory.reached(written):
+                if not isinstance(result, Value) and not isinstance(self.values[alias], Value):
+                    continue  # constants are real tensors, so torch has seen to it
+                if same and isinstance(result, Value | Tensor):
+                    self.values[alias] = result
+                else:
+                    self.stale[alias] = node
 
-        base: Any = node.args[0]
-        while shares(base):
-            base = base.args[0]
-        aliases = [base]
-        for alias in aliases:
-            aliases += [user for user in alias.users if shares(user) and self.position[user] < self.position[node]]
-        return any(self.position[user] > self.position[node] for alias in aliases for user in alias.users)
+    def _on_host(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        """An op on constants alone runs now."""
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            raise Unsupported(_function(node))
+        random_state = torch.get_rng_state()
+        try:
+            result = node.target(*args, **kwargs)  # type: ignore[operator]
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise Unsupported(_first_line(error)) from error
+        if not torch.equal(random_state, torch.get_rng_state()):
+            raise Unsupported("random numbers")
+        return result
 
-    def _refuse(self, node: fx.Node, function: str, reason: str) -> Value:
-        """Note a problem, and stand in for the layer's result so that tracing finds the other problems too."""
-        if not (node.target is operator.getitem and reason == "getitem"):
-            self.problems.append(f"{self._layer_name(node, function)}: {reason}")
-        shape = _shape(node)
-        return Value(Input(name="unsupported", shape=as_4d(shape[-4:]), position=-1), shape)
+    def _on_device(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        function, results, builder = _function(node), _results(node), self.builder
+        if function not in HANDLERS or getattr(node.target, "namespace", None) != "aten":
+            raise Unsupported(function)
+        schema = node.target._schema.arguments  # type: ignore[union-attr]
+        if any(spec.is_out for spec in schema):
+            raise Unsupported(f"{function} with out=")
+        if not all(map(_has_known_shape, results)):
+            raise Unsupported("a shape that depends on values")
+        shape, dtype = tuple(results[0].shape), results[0].dtype
+        inexact = dtype not in _EXACT_TYPES
+        computed = (source for source in node.all_input_nodes if isinstance(self.values[source], Value))
+        if inexact and any(source.meta["val"].dtype != dtype for source in computed):
+            raise Unsupported(f"a cast to {dtype}")
+        builder.start(self._layer_name(node), shape, dtype)
+        several = isinstance(node.meta["val"], list | tuple)
+        if not any(math.prod(result.shape) for result in results):
+            empty = [Value(builder.constant(torch.empty(as_4d(x.shape))), tuple(x.shape)) for x in results]
+            return empty if several else empty[0]
+        count = len(builder.ops)
+        arguments = [*args, *(kwargs.get(spec.name, spec.default_value) for spec in schema[len(args) :])]
+        result = HANDLERS[function](builder, *arguments)
+        if inexact and not all(isinstance(op, Move | Input) for op in builder.ops[count:]):
+            raise Unsupported(f"arithmetic in {dtype}")
+        return result if isinstance(result, list | Tensor) else Value(result, shape)
