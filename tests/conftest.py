@@ -1,16 +1,21 @@
 import os
+import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from loguru import logger
 from torch import nn
 from torch.utils._pytree import tree_leaves
 from ttport import port
 from ttport.cli.options import parse_overrides
 from ttport.common import toolchain
 from ttport.common.device.opening import Opening
+from ttport.common.lowering import sources
 from ttport.common.metrics import pcc
+from ttport.common.notices import warn_once
 from ttport.common.settings import Settings
 from ttport.common.targets import TARGETS
 
@@ -23,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--set", action="append", metavar="GLOB.KEY=VALUE", help="an override for the per-module tests")
     parser.addoption("--weights", help="a checkpoint for the per-module tests")
     parser.addoption("--size", metavar="HxW", help="the input size for the per-module tests")
+    parser.addoption("--seeds", default="0..20", metavar="FIRST..END", help="the random networks to run")
 
 
 def pytest_configure(config):
@@ -105,3 +111,50 @@ def check_port(backend):
 @pytest.fixture
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def said():
+    """What ttport has told its user since the test began."""
+    messages = []
+    warn_once.cache_clear()
+    sink = logger.add(lambda message: messages.append(message.record["message"]))
+    yield messages
+    with suppress(ValueError):  # The command line replaces all sinks.
+        logger.remove(sink)
+
+
+@pytest.fixture
+def measured(record_property):
+    """Passes a PCC through, and has it printed at the end of the run."""
+
+    def record(found, of="PCC"):
+        record_property("measured", f"{of} {found:.6f}")
+        return found
+
+    return record
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [*terminalreporter.stats.get("passed", ()), *terminalreporter.stats.get("failed", ())]
+    figures = {
+        report.head_line: [text for key, text in report.user_properties if key == "measured"] for report in reports
+    }
+    if any(figures.values()):
+        terminalreporter.section("measured against float32")
+    for name, texts in figures.items():
+        if texts:
+            terminalreporter.line(f"{name}: {', '.join(texts)}")
+
+
+@pytest.fixture
+def plant(monkeypatch, tmp_path):
+    """Changes the source of one of ttport's kernels."""
+    folder = shutil.copytree(sources.KERNELS, tmp_path / "kernels")
+    monkeypatch.setattr(sources, "KERNELS", folder)
+
+    def change(name, old, new):
+        assert old in (text := (folder / name).read_text())
+        (folder / name).write_text(text.replace(old, new))
+
+    return change

@@ -45,6 +45,8 @@ def _advice(ttnn: str | None, sfpi: bool, simulator: bool, cards: list[str]) -> 
         yield f"This ttnn is not the tested release. If a device run fails, try {install}."
     if ttnn and not sfpi:
         yield "Run `ttport setup`: ttnn opens no device without SFPI."
+    if ttnn and sfpi and (mismatch := toolchain.sfpi_mismatch()):
+        yield mismatch
     if not simulator and (chosen := os.environ.get("TT_METAL_SIMULATOR")):
         yield f"Fix or unset TT_METAL_SIMULATOR: {chosen} must exist, with soc_descriptor.yaml beside it."
     elif ttnn and sfpi and not simulator:

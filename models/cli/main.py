@@ -6,9 +6,23 @@ from importlib import import_module
 import typer
 
 from ..common.errors import TtportError
+from ..common.notices import as_plain_lines
 
 # Each is a module of this package with a function `command`.
-COMMANDS = ("segment", "detect", "pcc", "plan", "check", "export", "bench", "eval", "train", "doctor", "setup")
+COMMANDS = (
+    "segment",
+    "detect",
+    "pcc",
+    "plan",
+    "check",
+    "export",
+    "bench",
+    "eval",
+    "train",
+    "selftest",
+    "doctor",
+    "setup",
+)
 
 
 def _app() -> typer.Typer:
@@ -24,6 +38,7 @@ def _app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    as_plain_lines()
     try:
         _app()(arguments, prog_name="ttport")
     except TtportError as error:

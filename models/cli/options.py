@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..common.errors import InputError
-from ..common.settings import Settings
+from ..common.settings import MinPcc, Settings
 
 Model = Annotated[str, Argument(help="unet, yolov4, yolov4-tiny, or package.module:factory for your own network.")]
 Input = Annotated[
@@ -44,13 +44,14 @@ def check_min_pcc(min_pcc: float | None) -> None:
         raise InputError(f"--min-pcc {min_pcc}: a PCC lies between -1 and 1, such as 0.99.")
 
 
-def parse_overrides(assignments: list[str] | None) -> dict[str, dict[str, Any]]:
-    overrides: dict[str, dict[str, Any]] = {}
+def parse_overrides(assignments: list[str] | None) -> list[tuple[str, dict[str, Any]]]:
+    """In the order given, since the later of two wins."""
+    overrides = []
     for assignment in assignments or []:
         match = re.fullmatch(r"\s*(.+)\.(\w+)\s*=\s*(\S+)\s*", assignment)
         if not match:
             raise InputError(f"--set {assignment}: expected LAYER_GLOB.KEY=VALUE, such as 'neck.*.shard=block'.")
-        overrides.setdefault(match[1], {})[match[2]] = match[3]
+        overrides.append((match[1], {match[2]: match[3]}))
     return overrides
 
 
@@ -61,8 +62,15 @@ def _settings(
     plan: PlanFile = None,
     preset: Preset = "accurate",
     overrides: Set = None,
+    keep_formats: Annotated[
+        bool, Option("--keep-formats", help="Skip the check of precision, which raises number formats where needed.")
+    ] = False,
+    guard: Annotated[
+        bool, Option("--guard", help="On the simulator, check that kernels keep to their buffers.")
+    ] = False,
 ) -> Settings:
-    return Settings(backend, target, device_id, plan, preset, parse_overrides(overrides))
+    min_pcc: MinPcc = None if keep_formats else "preset"
+    return Settings(backend, target, device_id, plan, preset, parse_overrides(overrides), guard=guard, min_pcc=min_pcc)
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

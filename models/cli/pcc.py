@@ -1,17 +1,20 @@
 """`ttport pcc`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, format_filename
 
-from ..common.errors import CheckFailed, InputError, nearest
+from ..common.errors import CheckFailed, InputError, PrecisionError, nearest
+from ..common.notices import warn
 from ..common.settings import Settings
 from . import options
 
 if TYPE_CHECKING:
     from ..common.pcc.report import Report
     from ..common.port import Ported
+    from .networks import Network
 
 
 @options.with_settings
@@ -21,7 +24,7 @@ def command(
     input_path: options.Input = None,
     module: Annotated[str | None, Option(metavar="NAME", help="Only this part, on the inputs that it gets.")] = None,
     min_pcc: Annotated[
-        float | None, Option(help="Exit with 1 if an output's PCC is lower, or if a kernel is wrong.")
+        float | None, Option(help="Exit with 1 if an output's PCC is lower. Default: 0.99, or 0.9 for fast.")
     ] = None,
     against: Annotated[
         Path | None, Option(metavar="OLD.json", help="Show what changed since this report.", readable=False)
@@ -44,9 +47,9 @@ def command(
     check_backend(settings.backend)
     earlier = read_report(against) if against else None
     network = load_network(model, weights, size, batch, input_path)
-    with network.port(settings, module) as ported:
+    with _even_if_imprecise(network, settings, module) as ported:
         reproduction = _reproduce(ported, reproduce, out) if reproduce else None
-        report = ported.compare(*(ported.example_inputs if module else network.inputs))
+        report = ported.compare(*(ported.example_inputs if module else network.inputs), min_pcc=min_pcc)
     names = {"model": f"{model} ({module})" if module else model, "weights": format_filename(network.weights)}
     report = report.model_copy(update=names)
     print_report(report, earlier)
@@ -55,8 +58,19 @@ def command(
     print(f"Look at {format_filename(out / 'report.html')}")
     if reproduction:
         print(f"The test of {reproduce} is {format_filename(reproduction)}")
-    if min_pcc is not None:
-        _gate(report, min_pcc)
+    if not report.passed:
+        raise CheckFailed(_failure(report))
+
+
+def _even_if_imprecise(network: "Network", settings: Settings, module: str | None) -> "Ported":
+    """A network that no formats bring up to the floor is the one that most needs a report."""
+    ported = network.port(settings, module)
+    try:
+        ported.planning  # noqa: B018
+    except PrecisionError as error:
+        warn(f"{error} This report is of the formats as they were.")
+        return network.port(replace(settings, min_pcc=None), module)
+    return ported
 
 
 def _reproduce(ported: "Ported", name: str, out: Path) -> Path:
@@ -70,12 +84,12 @@ def _reproduce(ported: "Ported", name: str, out: Path) -> Path:
     return write_reproduction(ported, ops[name], out)
 
 
-def _gate(report: "Report", min_pcc: float) -> None:
+def _failure(report: "Report") -> str:
     from ..common.pcc.report import Verdict
 
-    if report.output_pcc < min_pcc:
-        spread = "" if report.worst_op else " For error that builds up over many ops, try `ttport plan --min-pcc`."
-        raise CheckFailed(f"The output PCC, {report.output_pcc:.6f}, is below --min-pcc {min_pcc}.{spread}")
-    # PCC is blind to scale and offset, so a wrong result can reach any minimum.
+    if report.output_pcc < (report.min_pcc or 0):
+        return f"The output PCC, {report.output_pcc:.6f}, is below --min-pcc {report.min_pcc}."
+    # PCC is blind to scale, to offset and to a faint channel, so a wrong result can reach any minimum.
     if report.worst_op and report[report.worst_op].verdict is Verdict.WRONG_KERNEL:
-        raise CheckFailed(f"The output PCC reaches --min-pcc {min_pcc}, but {report.worst_op} is a wrong kernel.")
+        return f"The output PCC reaches --min-pcc {report.min_pcc}, but {report.worst_op} is a wrong kernel."
+    return f"The output PCC reaches --min-pcc {report.min_pcc}, but the report fails, for the reason above."

@@ -29,7 +29,8 @@ def command(
     out: Annotated[Path, Option(help="The file to write.")] = Path("plan.toml"),
 ) -> None:
     """Choose every layer's sharding for the whole network, and write the plan."""
-    settings = replace(settings, replan=True)
+    # With --min-pcc the search below chooses the formats, in place of the usual check.
+    settings = replace(settings, replan=True, min_pcc=settings.min_pcc if min_pcc is None else None)
 
     from ..common.bench.measure import layer_times
     from ..common.planner.tuning import fastest_measured, search_formats
@@ -44,6 +45,8 @@ def command(
     ported = network.port(settings)
     if measure and ported.backend not in ("card", "simulator"):
         raise InputError("--measure needs a card, or --backend simulator.")
+    if measure:
+        ported.opening()  # A card's self-test may rule a kernel out.
     planning = ported.planning
     if min_pcc is not None:
         samples = [network.read(path) for path in sample] if sample else [network.inputs]

@@ -18,7 +18,7 @@ def command(
     root = toolchain.ttnn_root()
     if root is None:
         raise InputError("ttnn is not installed, and only ttnn needs SFPI and the simulator. See `ttport doctor`.")
-    found = None if force else toolchain.sfpi_folder()
+    found = None if force or toolchain.sfpi_mismatch() else toolchain.sfpi_folder()
     print(f"SFPI: {found or install_sfpi(root)}")
     for arch in toolchain.ARCHITECTURES if simulator else ():
         found = None if force else toolchain.simulator_library(arch)

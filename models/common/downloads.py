@@ -12,10 +12,18 @@ from .errors import InputError
 from .files import atomic, home
 
 
+def _listed(name: str) -> dict[str, str]:
+    return tomlkit.parse(files("ttport.weights").joinpath("published.toml").read_text("utf-8")).unwrap()[name]
+
+
 def published(name: str) -> Path:
     """The published checkpoint `name` of `weights/published.toml`, downloaded on first use."""
-    entry = tomlkit.parse(files("ttport.weights").joinpath("published.toml").read_text("utf-8")).unwrap()[name]
+    entry = _listed(name)
     return fetch(entry["url"], entry["sha256"], home() / "downloads")
+
+
+def is_published(name: str, path: Path) -> bool:
+    return pooch.file_hash(path).startswith(_listed(name)["sha256"])
 
 
 def fetch(url: str, sha256: str, folder: Path) -> Path:

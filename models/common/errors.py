@@ -22,6 +22,10 @@ class CheckFailed(TtportError):
     """A result that ttport checked and found wrong."""
 
 
+class PrecisionError(CheckFailed):
+    """A network that no number formats bring near enough to float32."""
+
+
 class DeviceError(TtportError):
     """A device that failed to open, hung, aborted or ignored its plan."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,11 +21,14 @@ from .graph.graph import Graph
 from .graph.trace import evaluation_copy, trace
 from .lowering.lower import lower
 from .lowering.program import Program
+from .notices import tell
+from .planner.checking import Precision, check_precision
 from .planner.planning import Planning, Recipe
 from .planner.search import Choice
 from .plans.plan import Plan
-from .settings import Overrides, Settings
-from .targets import Target, find_target
+from .selftest.outcome import known_failures
+from .settings import MinPcc, Overrides, Settings
+from .targets import Target, usual_target
 
 if TYPE_CHECKING:
     from .pcc.report import Report
@@ -48,7 +52,7 @@ def _part(network: nn.Module, name: str, inputs: Sequence[Tensor]) -> tuple[nn.M
         raise _Reached
 
     with modules[name].register_forward_pre_hook(stop), torch.no_grad(), suppress(_Reached):
-        network(*inputs)
+        network(*(x.clone() for x in inputs))  # It may change its inputs in place.
     if not given:
         raise InputError(f"The network never calls its module '{name}' with tensors.")
     return modules[name], tuple(given)
@@ -70,20 +74,22 @@ class Ported:
             raise InputError("example_inputs must be a tuple of tensors, such as (image,).")
         self.settings, self._recipe, self.part, self._device = settings or Settings(), recipe or Recipe(), part, device
         self._whole_shapes = tuple(tuple(x.shape) for x in example_inputs)
-        self.module, self.example_inputs = evaluation_copy(network), tuple(x.float() for x in example_inputs)
+        self._network = evaluation_copy(network)
+        self.module, self.example_inputs = self._network, tuple(x.float() for x in example_inputs)
         if part:
             self.module, self.example_inputs = _part(self.module, part, self.example_inputs)
-        cards = toolchain.cards()
+        self._given_inputs = tuple(example_inputs)
         self.backend = self.settings.backend
         if self.backend == "auto":
-            self.backend = "card" if cards or device else "emulator"
-        found = cards[self.settings.device_id :]
-        self.target: Target = find_target(self.settings.target or (found[0] if found else "n150"))
+            self.backend = "card" if toolchain.cards() or device else "emulator"
+        self.target: Target = usual_target(self.settings.target, self.settings.device_id)
         if device:
             from .device.runner import as_opened
 
             self.target = as_opened(self.target, device)
         self._open = ExitStack()
+        self._precision: Precision | None = None
+        self._emulator: Emulator | None = None  # the check's, whose weights are rounded already
 
     def __enter__(self: PortedT) -> PortedT:
         with ExitStack() as undo:
@@ -99,10 +105,32 @@ class Ported:
     def close(self) -> None:
         self._open.close()
 
+    def _planning_of(self, part: str | None) -> Planning:
+        traced = trace(self.module, self.example_inputs, part) if part else trace(self._network, self._given_inputs)
+        modules = {name for name, _ in self._network.named_modules(remove_duplicate=False)}
+        return Planning(traced, self._whole_shapes, self.settings, self.target, self._recipe, modules, bool(part))
+
     @cached_property
     def planning(self) -> Planning:
-        traced = trace(self.module, self.example_inputs, self.part or "")
-        return Planning(traced, self._whole_shapes, self.settings, self.target, self._recipe, bool(self.part))
+        """With the number formats checked, and raised where they had to be."""
+        planning = self._planning_of(self.part)
+        idle = next(planning.overrides.idle(planning.graph.layers), None)
+        if self.part and (idle or self.settings.plan):
+            self._planning_of(None)  # A part leaves out the rows and overrides of the rest, which must hold there.
+        if idle:
+            tell(f"Not all overrides bear on {self.part}. {idle}")
+        min_pcc, weights = self.settings.min_pcc, self._recipe.weights
+        if min_pcc is not None and (weights != "synthetic" or min_pcc != "preset"):
+            inputs, floor = self.example_inputs, self.settings.floor
+            self._precision, emulator = check_precision(planning, inputs, floor, margin=weights == "own")
+            self._emulator = emulator if self.backend == "emulator" else None
+        return planning
+
+    @property
+    def precision(self) -> Precision | None:
+        """What the check of the number formats found, if one was made."""
+        self.planning  # noqa: B018
+        return self._precision
 
     @property
     def graph(self) -> Graph:
@@ -120,12 +148,19 @@ class Ported:
         """A device that the caller opened may be needed for more, so its spare L1 is left alone."""
         return lower(self.graph, self.planning.plan_of(choices).layers, choices, self.target, not self._device)
 
-    @property
-    def _traced(self) -> bool:
-        return self.backend == "card" and not self._device if self.settings.trace is None else self.settings.trace
-
     def opening(self) -> Opening:
-        return Opening(self.backend, self.target, self.settings.device_id, self._traced)
+        """How to open the device. A card is self-tested on its first use, which may change the plan."""
+        by_default = self.backend == "card" and not self._device
+        traced = by_default if self.settings.trace is None else self.settings.trace
+        opening = Opening(self.backend, self.target, self.settings.device_id, traced, self.settings.guard)
+        if self.backend == "mock" or (opening.lacks() and not self._device):
+            return opening
+        failed = known_failures(opening, self._device, run_missing=self.backend == "card" and bool(toolchain.cards()))
+        if "conv" in failed and not self.target.conv_failed:
+            self.target = replace(self.target, conv_failed=True)
+            for stale in ("planning", "plan", "program"):
+                vars(self).pop(stale, None)
+        return replace(opening, target=self.target, traced=traced and "trace" not in failed)
 
     @cached_property
     def worker(self) -> Worker:
@@ -139,13 +174,15 @@ class Ported:
         if self.backend == "reference":
             raise InputError("The reference backend is the float32 module itself: it has no device ops to look at.")
         if self.backend == "emulator":
-            return Emulator(self.graph, self.plan.layers, self.target)
+            rows = self.plan.layers
+            return self._emulator.with_rows(rows) if self._emulator else Emulator(self.graph, rows, self.target)
         if not self._device:
             worker = self.worker
             return DeviceExecutor(self.graph, worker, worker.opening.chips)
         from .device.runner import Runner
 
-        runner = Runner(self._device, self.program, self._traced)
+        opening = self.opening()
+        runner = Runner(self._device, self.program, opening.traced, guarded=opening.guarded)
         self._open.callback(runner.close)
         return DeviceExecutor(self.graph, runner, self.target.chips)
 
@@ -160,17 +197,19 @@ class Ported:
         frames = map(self._checked, frames)
         if self.backend == "reference":
             return (torch.no_grad()(self.module)(*(x.float().clone() for x in inputs)) for inputs in frames)
-        return map(self.graph.returned, self.executor.stream(map(self.graph.feed, frames)))
+        executor = self.executor  # First, since opening a card may change the graph.
+        return map(self.graph.returned, executor.stream(map(self.graph.feed, frames)))
 
     def __call__(self, *inputs: Tensor) -> Any:
         (outputs,) = self.stream([inputs])
         return outputs
 
-    def compare(self, *inputs: Tensor) -> "Report":
-        """The per-op PCC report."""
+    def compare(self, *inputs: Tensor, min_pcc: float | None = None) -> "Report":
+        """The per-op PCC report. It passes if the outputs reach `min_pcc`, which is by default the port's own."""
         from .pcc.tracker import compare
 
-        return compare(self, tuple(self._checked(inputs or self.example_inputs)))
+        floor = self.settings.floor if min_pcc is None else min_pcc
+        return compare(self, tuple(self._checked(inputs or self.example_inputs)), floor)
 
 
 def port(
@@ -181,11 +220,17 @@ def port(
     overrides: Overrides | None = None,
     *,
     preset: str = "accurate",
+    min_pcc: MinPcc = "preset",
     plan: Path | str | None = None,
     device_id: int = 0,
     device: Any = None,
     trace: bool | None = None,
+    guard: bool = False,
 ) -> Ported:
     """`module` on a backend, for inputs of these shapes. `device` is a ttnn device that the caller has opened."""
-    settings = Settings(backend, target, device_id, Path(plan) if plan else None, preset, overrides or {}, trace)
-    return Ported(module, example_inputs, settings, device=device)
+    path = Path(plan) if plan else None
+    settings = Settings(backend, target, device_id, path, preset, overrides or {}, trace, guard, min_pcc)
+    ported = Ported(module, example_inputs, settings, device=device)
+    if ported.backend != "reference" or overrides or plan:
+        ported.planning  # noqa: B018  What is wrong with the network or the keys is said here, not at the first call.
+    return ported

@@ -1,16 +1,19 @@
 """How to run a network: the choices that every command and every model shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .errors import InputError
 
 BACKENDS = ("auto", "card", "simulator", "emulator", "reference", "mock")
-PRESETS = ("accurate", "fast")
+PRESETS = {"accurate": 0.99, "fast": 0.9}  # each with its floor for the outputs' PCC
 
-Overrides = Mapping[str, Mapping[str, Any]]
+# Keys by glob. As pairs, a glob can come more than once.
+Overrides = Mapping[str, Mapping[str, Any]] | Sequence[tuple[str, Mapping[str, Any]]]
+MinPcc = float | Literal["preset"] | None  # None leaves the number formats unchecked
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Settings:
     preset: str = "accurate"
     overrides: Overrides = field(default_factory=dict)
     trace: bool | None = None  # trace capture and two command queues; by default only on a card
+    guard: bool = False  # check after each call that its kernels wrote only to their own buffers
+    min_pcc: MinPcc = "preset"
     replan: bool = False  # search even where a shipped or cached plan matches
 
     def __post_init__(self) -> None:
@@ -30,3 +35,12 @@ class Settings:
                 raise InputError(f"Unknown {kind} '{name}'. Choose from: {', '.join(known)}.")
         if self.trace and self.backend == "mock":
             raise InputError("ttnn's mock device crashes when it captures a trace. Use the simulator, or no trace.")
+        if self.guard and (self.backend != "simulator" or self.trace):
+            raise InputError("Guard mode needs the simulator backend, without a trace.")
+        if self.min_pcc not in ("preset", None) and not (isinstance(self.min_pcc, Real) and -1 <= self.min_pcc <= 1):
+            raise InputError(f"min_pcc is {self.min_pcc!r}, but a PCC lies between -1 and 1, such as 0.99.")
+
+    @property
+    def floor(self) -> float:
+        """The PCC that each output should reach."""
+        return PRESETS[self.preset] if self.min_pcc in ("preset", None) else float(self.min_pcc)  # type: ignore[arg-type]

@@ -1,7 +1,9 @@
 """The boards. No other code holds a core count or an L1 size."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from . import toolchain
 from .errors import InputError, nearest
 
 
@@ -18,10 +20,15 @@ class Target:
     chips: int = 1
     noc_bytes: int = 32  # per clock and link
     stand_in: bool = False  # ttnn cannot drive it, so `arch` is cut down to its grid and L1
+    conv_failed: bool = False  # the direct conv failed its self-test on this very card
+
+    def best_fidelity(self, accumulate: str | None) -> Literal["HiFi3", "HiFi4"]:
+        """At HiFi4, a Wormhole's float32 sums are now and then off by a power of two (tt-metal issue 38306)."""
+        return "HiFi3" if accumulate == "fp32" and self.arch == "wormhole_b0" else "HiFi4"
 
     @property
     def has_direct_conv(self) -> bool:
-        return self.arch == "wormhole_b0"
+        return self.arch == "wormhole_b0" and not self.conv_failed
 
     @property
     def cores(self) -> int:
@@ -32,7 +39,8 @@ TARGETS = {
     target.name: target
     for target in (
         Target("n150", 8, 8, 1_393_000, 1.0, 288, "wormhole_b0"),
-        Target("n300", 8, 7, 1_393_000, 1.0, 288, "wormhole_b0", chips=2),
+        # Its dispatch runs on Ethernet cores, which leaves all of its eight rows free.
+        Target("n300", 8, 8, 1_393_000, 1.0, 288, "wormhole_b0", chips=2),
         Target("e150", 12, 9, 941_952, 1.2, 118, "blackhole", accumulates=False, stand_in=True),
         Target("p150", 11, 10, 1_460_000, 1.35, 512, "blackhole", noc_bytes=64),
     )
@@ -43,3 +51,9 @@ def find_target(name: str) -> Target:
     if name not in TARGETS:
         raise InputError(f"Unknown target '{name}'.{nearest(name, TARGETS)} Targets: {', '.join(TARGETS)}.")
     return TARGETS[name]
+
+
+def usual_target(name: str | None, device_id: int) -> Target:
+    """The one that is named, else that of the card, else the n150."""
+    found = toolchain.cards()[device_id:]
+    return find_target(name or (found[0] if found else "n150"))

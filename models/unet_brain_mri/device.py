@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from ..common import rewrites
@@ -10,6 +9,7 @@ from ..common.planner.planning import Recipe
 from ..common.port import Ported
 from ..common.settings import Settings
 from .reference import SIZE, UNet, check_size
+from .samples import sample_input
 
 # Weights are rounded to the five bits that LoFi multiplies by, so higher fidelity would buy little.
 _FORMATS = {"*": {"fidelity": "LoFi"}, "conv": {"fidelity": "HiFi2"}}
@@ -24,7 +24,7 @@ RECIPE = Recipe(
 
 
 class TtUNet(Ported):
-    """The whole network, or one `module` of it such as "encoder1". A module's example inputs follow from `sample`."""
+    """The whole network, or one `module` of it such as "encoder1". Precision is checked on `sample`, or the phantom."""
 
     def __init__(
         self,
@@ -36,5 +36,5 @@ class TtUNet(Ported):
         sample: Tensor | None = None,
     ) -> None:
         check_size(size)
-        example = torch.zeros(batch, 3, *size) if sample is None else sample
+        example = sample_input(None, size).repeat(batch, 1, 1, 1) if sample is None else sample
         super().__init__(unet, (example,), settings, RECIPE, module)

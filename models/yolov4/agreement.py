@@ -17,7 +17,9 @@ NEGLIGIBLE_SCORE = 0.1
 MAX_MEDIAN_SIZE_ERROR = 0.3
 
 
-def check_frame(network: Yolo, frame: Tensor, outputs: Sequence[Decoded], backend: str) -> float:
+def check_frame(
+    network: Yolo, frame: Tensor, outputs: Sequence[Decoded], backend: str, photo: object = "a photo"
+) -> float:
     """The PCC of one frame's scores with the float32 network's. Raises `CheckFailed` if the two plainly disagree."""
     with torch.no_grad():
         expected_boxes, expected_scores = flatten(network(frame[None]))
@@ -29,6 +31,6 @@ def check_frame(network: Yolo, frame: Tensor, outputs: Sequence[Decoded], backen
     if (score_pcc >= MIN_SCORE_PCC or both_empty) and size_error <= MAX_MEDIAN_SIZE_ERROR:
         return score_pcc
     raise CheckFailed(
-        f"The {backend} backend disagrees with the float32 reference on the first photo: score PCC {score_pcc:.3f}, "
+        f"The {backend} backend disagrees with the float32 reference on {photo}: score PCC {score_pcc:.3f}, "
         f"box sizes off by a median of {size_error:.0%}. `ttport pcc {network.NAME}` finds the layer."
     )

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from ..common.errors import InputError
 from ..common.files import atomic, write_text
 from ..common.frames import progress, run_batched
 from ..common.settings import Settings
+from ..common.spot_checks import SpotChecks
 from .agreement import check_frame
 from .boxes import Detection, select
 from .device import TtYolov4
@@ -51,6 +53,7 @@ class Summary:
     weights: str
     backend: str = ""
     score_pcc: float | None = None  # of the first photo, against the reference
+    checked: int = 0  # photos that were compared with the reference
     photos: int = 0
     detections: int = 0
     errors: list[str] = field(default_factory=list)
@@ -107,9 +110,12 @@ def _run(
         closing(run_batched(net, frames, job.batch)) as results,
     ):
         summary.backend = net.backend
-        for index, ((path, photo), outputs) in enumerate(results):
-            if index == 0 and net.backend != "reference":
-                summary.score_pcc = check_frame(network, to_frame(photo, size), outputs, net.backend)
+        checks = SpotChecks()
+        for (path, photo), outputs in results:
+            if net.backend != "reference" and checks.due:
+                found = checks.run(partial(check_frame, network, to_frame(photo, size), outputs, net.backend, path))
+                summary.score_pcc = found if summary.score_pcc is None else summary.score_pcc
+                summary.checked = checks.count
             yield path, photo, select(outputs, size, (photo.height, photo.width), job.threshold, job.iou)
 
 

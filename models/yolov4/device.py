@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from ..common.planner.planning import Recipe
 from ..common.port import Ported
 from ..common.settings import Settings
 from .reference import Yolo, check_size
+from .samples import sample_input
 
 # bfloat16 has steps of two pixels beyond 256, so boxes are decoded in float32.
 _BOXES = {
@@ -18,12 +18,12 @@ _BOXES = {
 _FORMATS = {"accurate": _BOXES, "fast": _BOXES}
 
 
-def recipe(name: str) -> Recipe:
-    return Recipe(formats=_FORMATS, plans=Path(__file__).with_name("plans"), name=name)
+def recipe(network: Yolo) -> Recipe:
+    return Recipe(formats=_FORMATS, plans=Path(__file__).with_name("plans"), name=network.NAME, weights=network.origin)
 
 
 class TtYolov4(Ported):
-    """The whole network, or one `module` of it such as "neck". A module's example inputs follow from `sample`."""
+    """The whole network, or one `module` of it such as "neck". Precision is checked on `sample`, or a bundled photo."""
 
     def __init__(
         self,
@@ -35,5 +35,5 @@ class TtYolov4(Ported):
         sample: Tensor | None = None,
     ) -> None:
         check_size(size := size or network.SIZE)
-        example = torch.zeros(batch, 3, *size) if sample is None else sample
-        super().__init__(network, (example,), settings, recipe(network.NAME), module)
+        example = sample_input(None, size).repeat(batch, 1, 1, 1) if sample is None else sample
+        super().__init__(network, (example,), settings, recipe(network), module)

@@ -6,6 +6,7 @@ Modules are registered in the order of darknet's weights files, and scales alway
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -196,6 +197,7 @@ class Yolo(nn.Module):
     classes: int
     head: nn.Module
     decode: Decode
+    origin: Literal["own", "published", "synthetic"] = "own"  # of its weights
 
     def logits(self, x: Tensor) -> tuple[Tensor, ...]:
         raise NotImplementedError

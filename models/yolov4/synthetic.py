@@ -42,6 +42,7 @@ def synthesise(model: str, size: tuple[int, int], classes: int = 80) -> Yolo:
     logits = network.train().logits(torch.cat([sample_input(bundled(name), size) for name in PHOTOS]))
     for scale, seen in zip(network.SCALES, logits, strict=True):
         _standardise(network.head.get_submodule(f"out{scale.stride}.logits"), seen)
+    network.origin = "synthetic"
     return network.eval()
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ..common.checkpoints import State, load_state, read_state
-from ..common.downloads import published
+from ..common.downloads import is_published, published
 from ..common.errors import InputError, nearest
 from . import darknet
 from .decode import ANCHORS_PER_CELL, BOX_FIELDS, Decode
@@ -30,6 +30,10 @@ def load_yolo(model: str, weights: str | None = None, cfg: Path | None = None) -
     load_state(network, state, path, model)
     if cfg:
         network.decode = Decode(darknet.read_scales(cfg, network), network.classes)
+    if weights == SYNTHETIC:
+        network.origin = "synthetic"
+    elif is_published(model, path):
+        network.origin = "published"
     return network.eval()
 
 

@@ -123,7 +123,7 @@ def test_an_estimate_is_called_an_estimate(run, target):
 def test_bench_checks_the_output_that_it_timed(run, monkeypatch):
     stream = Emulator.stream
     monkeypatch.setattr(Emulator, "stream", lambda *args: ({k: x.flip(1) for k, x in y.items()} for y in stream(*args)))
-    result = run("bench", *SMALL, "--backend", "emulator")
+    result = run("bench", *SMALL, "--backend", "emulator", "--keep-formats")
     assert (result.code, result.out) == (1, "")
     assert "speed means nothing" in result.err
 

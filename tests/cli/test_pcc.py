@@ -148,3 +148,48 @@ def test_bad_options(run, option, value, message):
     result = run(option, value)
     assert (result.code, result.report) == (2, None)
     assert message in result.err
+
+
+def drifting():
+    """Forty convs that each lose a little, in a network that makes much of small errors."""
+    layers = [layer for _ in range(40) for layer in (nn.Conv2d(32, 32, 1, bias=False), nn.Tanh())]
+    for conv in layers[::2]:
+        nn.init.normal_(conv.weight, std=1.9 / 32**0.5)
+    return nn.Sequential(*layers), (torch.randn(1, 32, 8, 8),)
+
+
+def test_many_small_errors_are_a_finding_with_a_cure(run, tmp_path):
+    rough = ("--set", "*.weights_dtype=bfloat8_b", "--set", "*.fidelity=LoFi")
+    result = run(*rough, "--min-pcc", 0.9, model=f"{__name__}:drifting")
+    report = result.report
+    assert (result.code, report["passed"], report["worst_op"]) == (1, False, None)
+    assert 0.5 < report["output_pcc"] < 0.9
+    assert run(*rough, model=f"{__name__}:drifting").code == 1
+    assert 'id="finding" class="wrong_kernel"' in (tmp_path / "report.html").read_text(encoding="utf-8")
+    shares = {op["name"]: op["share"] for op in report["ops"]}
+    assert sum(shares.values()) == pytest.approx(1)
+    # The network amplifies an error at every layer, so the first ones count most.
+    assert sum(list(shares.values())[:11]) > 0.6
+    assert f"The largest shares: {max(shares, key=shares.get)} (" in report["finding"]
+    cure = [word for assignment in report["suggestion"] for word in ("--set", assignment)]
+    assert not any(assignment.startswith(("*", "78.")) for assignment in report["suggestion"])
+    assert run(*rough, *cure, "--keep-formats", "--min-pcc", 0.9, model=f"{__name__}:drifting").code == 0
+
+
+def loud():
+    module = nn.Sequential(nn.Conv2d(32, 32, 3), nn.BatchNorm2d(32))
+    module[1].weight.data[3] = 100
+    return module, (torch.randn(1, 32, 16, 16),)
+
+
+def test_a_spoilt_channel_fails_a_report_whose_pcc_is_fine(run):
+    result = run("--keep-formats", model=f"{__name__}:loud")
+    assert (result.code, result.report["suggestion"]) == (1, ["0.weights_dtype=bfloat16"])
+    assert result.report["output_pcc"] > 0.999
+    assert "The output is bad: channel" in result.report["finding"]
+    assert run(model=f"{__name__}:loud").code == 0
+
+
+def test_a_wrong_kernel_fails_without_being_asked(run, plant):
+    plant(lambda x: 1.1 * x)
+    assert run().code == 1

@@ -20,7 +20,7 @@ GEOMETRIES = [
 ]
 
 
-@pytest.mark.parametrize("keys", [{}, {"shard": "interleaved", "weights_dtype": "bfloat16", "fidelity": "HiFi4"}])
+@pytest.mark.parametrize("keys", [{}, {"shard": "interleaved", "weights_dtype": "bfloat16", "fidelity": "HiFi3"}])
 def test_direct_conv_geometries(check_port, network, keys):
     convs = nn.ModuleList(nn.Conv2d(shape[1], **options) for shape, options in GEOMETRIES)
     module = network(lambda self, *xs: [conv(x) for conv, x in zip(self.convs, xs, strict=True)], convs=convs)

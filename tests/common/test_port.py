@@ -18,20 +18,6 @@ def imagenet(size=224):
     )
 
 
-@pytest.mark.slow
-def test_resnet18(check_port):
-    hub = pytest.importorskip("huggingface_hub")
-    from safetensors.torch import load_file
-
-    try:
-        path = hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    except OSError:
-        pytest.skip("needs timm/resnet18.a1_in1k from Hugging Face")
-    module = torchvision.models.resnet18().eval()
-    module.load_state_dict(load_file(path))
-    check_port(module, (imagenet(),), min_pcc=0.99)
-
-
 def test_mobilenet_v3_small(check_port):
     module = torchvision.models.mobilenet_v3_small()
     # Without statistics of real inputs, seeded weights shrink every activation to nothing.

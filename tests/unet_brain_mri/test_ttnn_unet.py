@@ -25,25 +25,25 @@ def agreement(network, settings, module=None):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-def test_ttnn_encoder(unet, model_settings, level):
-    assert agreement(unet, model_settings, f"encoder{level}") >= 0.999
+def test_ttnn_encoder(unet, model_settings, level, measured):
+    assert measured(agreement(unet, model_settings, f"encoder{level}")) >= 0.999
 
 
-def test_ttnn_bottleneck(unet, model_settings):
-    assert agreement(unet, model_settings, "bottleneck") >= 0.999
+def test_ttnn_bottleneck(unet, model_settings, measured):
+    assert measured(agreement(unet, model_settings, "bottleneck")) >= 0.999
 
 
 @pytest.mark.parametrize("level", LEVELS)
-def test_ttnn_decoder(unet, model_settings, level):
-    assert agreement(unet, model_settings, f"decoder{level}") >= 0.999
+def test_ttnn_decoder(unet, model_settings, level, measured):
+    assert measured(agreement(unet, model_settings, f"decoder{level}")) >= 0.999
 
 
-def test_ttnn_classifier(unet, model_settings):
-    assert agreement(unet, model_settings, "conv") >= 0.999
+def test_ttnn_classifier(unet, model_settings, measured):
+    assert measured(agreement(unet, model_settings, "conv")) >= 0.999
 
 
-def test_ttnn_unet(unet, model_settings):
-    assert agreement(unet, model_settings) >= 0.999
+def test_ttnn_unet(unet, model_settings, measured):
+    assert measured(agreement(unet, model_settings)) >= 0.999
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +59,8 @@ def e150(settings):
 
 
 @pytest.mark.slow
-def test_ttnn_unet_on_the_e150(full_size, e150):
-    assert agreement(full_size, e150) >= 0.999
+def test_ttnn_unet_on_the_e150(full_size, e150, measured):
+    assert measured(agreement(full_size, e150)) >= 0.999
 
 
 @pytest.mark.slow

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_map
+from ttport.common.port import Ported
 from ttport.yolov4 import detect, weights
 from ttport.yolov4.samples import bundled
 
@@ -119,3 +121,16 @@ def test_bad_class_names(text, message, run_detect, photos, tmp_path, capsys):
     (tmp_path / "own.names").write_bytes(text)
     assert run_detect(photos, "--names", tmp_path / "own.names") == (2, None)
     assert f"own.names {message}" in capsys.readouterr().err
+
+
+def test_a_device_that_spares_only_the_first_photo_is_caught(run_detect, tmp_path, monkeypatch, capsys):
+    stream = Ported.stream
+
+    def spoilt(self, frames):
+        for number, outputs in enumerate(stream(self, frames)):
+            yield tree_map(torch.zeros_like, outputs) if number else outputs
+
+    monkeypatch.setattr(Ported, "stream", spoilt)
+    photos = [bundled(name) for name in ("astronaut.png", "coffee.png", "rocket.jpg")]
+    assert run_detect(*photos, "--backend", "emulator") == (1, None)
+    assert "disagrees with the float32 reference on" in (message := capsys.readouterr().err) and "coffee.png" in message

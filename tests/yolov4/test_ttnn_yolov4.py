@@ -9,8 +9,12 @@ from torch.utils._pytree import tree_leaves
 from ttport import port
 from ttport.cli.networks import load_network
 from ttport.common.metrics import pcc
+from ttport.common.plans.plan import read_plan
 from ttport.common.settings import Settings
+from ttport.yolov4.darknet import write_weights
+from ttport.yolov4.device import TtYolov4
 from ttport.yolov4.reference import flatten
+from ttport.yolov4.weights import load_yolo
 
 
 @pytest.fixture(scope="module")
@@ -50,39 +54,39 @@ class Logits(nn.Module):
 
 def head_logits(network, settings):
     logits = Logits(network.port(Settings()).module)
-    return worst(port(logits, network.inputs, backend=settings.backend, overrides=settings.overrides))
+    return worst(port(logits, network.inputs, backend=settings.backend, overrides=settings.overrides, min_pcc=None))
 
 
-def test_ttnn_downsample1(yolo, model_settings):
-    assert worst(yolo.port(model_settings, "down1")) >= 0.99
+def test_ttnn_downsample1(yolo, model_settings, measured):
+    assert measured(worst(yolo.port(model_settings, "down1"))) >= 0.99
 
 
-def test_ttnn_downsample2(yolo, model_settings):
-    assert worst(yolo.port(model_settings, "down2")) >= 0.99
+def test_ttnn_downsample2(yolo, model_settings, measured):
+    assert measured(worst(yolo.port(model_settings, "down2"))) >= 0.99
 
 
-def test_ttnn_downsample3(yolo, model_settings):
-    assert worst(yolo.port(model_settings, "down3")) >= 0.99
+def test_ttnn_downsample3(yolo, model_settings, measured):
+    assert measured(worst(yolo.port(model_settings, "down3"))) >= 0.99
 
 
-def test_ttnn_downsample4(yolo, model_settings):
-    assert worst(yolo.port(model_settings, "down4")) >= 0.99
+def test_ttnn_downsample4(yolo, model_settings, measured):
+    assert measured(worst(yolo.port(model_settings, "down4"))) >= 0.99
 
 
-def test_ttnn_downsample5(yolo, model_settings):
-    assert worst(yolo.port(model_settings, "down5")) >= 0.99
+def test_ttnn_downsample5(yolo, model_settings, measured):
+    assert measured(worst(yolo.port(model_settings, "down5"))) >= 0.99
 
 
-def test_ttnn_neck(yolo, model_settings):
-    assert worst(yolo.port(model_settings, "neck")) >= 0.99
+def test_ttnn_neck(yolo, model_settings, measured):
+    assert measured(worst(yolo.port(model_settings, "neck"))) >= 0.99
 
 
-def test_ttnn_head(yolo, model_settings):
-    assert worst(yolo.port(model_settings, "head")) >= 0.99
+def test_ttnn_head(yolo, model_settings, measured):
+    assert measured(worst(yolo.port(model_settings, "head"))) >= 0.99
 
 
-def test_ttnn_yolov4(yolo, model_settings):
-    boxes, scores = boxes_and_scores(yolo.port(model_settings))
+def test_ttnn_yolov4(yolo, model_settings, measured):
+    boxes, scores = map(measured, boxes_and_scores(yolo.port(model_settings)), ("box PCC", "score PCC"))
     assert boxes >= 0.999
     assert scores >= 0.99
 
@@ -113,3 +117,25 @@ def test_boxes_are_decoded_to_within_a_pixel(settings):
         expected, actual = flatten(ported.module(*logits))[0], flatten(ported(*logits))[0]
     assert expected.max() > 640
     assert (expected - actual).abs().max() < 1
+
+
+@pytest.mark.parametrize("model", ["yolov4-tiny", "yolov4"])
+def test_the_weights_that_a_plan_was_made_for_keep_it(model, shared_data, said):
+    weights = str(shared_data / "darknet/yolov4-tiny.weights") if model == "yolov4-tiny" else "synthetic"
+    planning = load_network(model, weights, None, 1).port(Settings("emulator")).planning
+    assert (planning.rows, said) == (read_plan(planning.source).layers, [])
+
+
+def test_a_users_own_weights_get_the_precision_that_they_need(shared_data, tmp_path):
+    """The published network, but for one channel that is scaled up in one layer and down again in the next."""
+    network = load_yolo("yolov4-tiny", str(shared_data / "darknet/yolov4-tiny.weights"))
+    with torch.no_grad():
+        for parameter in network.down1.norm.parameters():
+            parameter[[0, 16]] *= 200
+        network.get_submodule(f"{network.layers()[1]}.conv").weight[:, [0, 16]] /= 200
+    write_weights(network, tmp_path / "own.weights")
+    own = load_network("yolov4-tiny", str(tmp_path / "own.weights"), None, 1, shared_data / "darknet/dog.jpg")
+    assert boxes_and_scores(own.port(Settings("emulator", min_pcc=None)))[1] < 0.9
+    ported = TtYolov4(load_yolo("yolov4-tiny", str(tmp_path / "own.weights")), settings=Settings("emulator"))
+    assert ported.precision.raised["down1.conv"]["weights_dtype"] == "bfloat16"
+    assert pcc(flatten(network(*own.inputs))[1], flatten(ported(*own.inputs))[1]) > 0.999

@@ -16,9 +16,11 @@ from typing import Any
 
 from torch import Tensor
 
+from .. import toolchain
 from ..errors import DeviceError, InputError
 from ..executor import Feed
 from ..lowering.program import Program
+from ..notices import warn_once
 from .exchange import Trays, Whereabouts
 from .opening import Opening
 
@@ -56,6 +58,8 @@ class Worker:
             **opening.environment(),
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
+        if mismatch := toolchain.sfpi_mismatch():
+            warn_once(mismatch)
         stack = ExitStack()
         self.close = weakref.finalize(self, stack.close)
         folder = stack.enter_context(TemporaryDirectory(prefix="ttport-"))
@@ -79,6 +83,7 @@ class Worker:
         stack.callback(_stop, self.process)
         stack.callback(self._connection.close)
         self._unanswered = 0
+        self.last_words = ""  # all that the process printed, once it has hung or aborted
         self._send("open", opening)
 
     def __enter__(self) -> "Worker":
@@ -99,6 +104,7 @@ class Worker:
         self.process.kill()
         lines = [line.strip() for line in self._log.read_text(errors="replace").splitlines() if line.strip()]
         telling = [line for line in lines if "error" in line.lower()] or lines
+        self.last_words = "\n".join(lines)
         self.close()
         return DeviceError(f"The {self.opening.backend} {what} at {layer}.{f' {telling[-1][:400]}' if telling else ''}")
 

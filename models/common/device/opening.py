@@ -20,6 +20,7 @@ class Opening:
     target: Target
     device_id: int = 0
     traced: bool = False  # replays a captured trace, and transfers on a second command queue
+    guarded: bool = False  # checks after each call that its kernels wrote only to their own buffers
 
     @property
     def chips(self) -> int:
@@ -59,7 +60,7 @@ class Opening:
             "TT_METAL_SIMULATOR": str(toolchain.simulator_library(target.arch)) if simulated else None,
             "TT_METAL_DISABLE_SFPLOADMACRO": "1" if self.backend != "card" else None,
             "TT_METAL_SLOW_DISPATCH_MODE": "1" if simulated and not self.traced else None,
-            "TT_METAL_VISIBLE_DEVICES": str(self.device_id) if self.backend == "card" else None,
+            "TT_VISIBLE_DEVICES": toolchain.card_selector(self.device_id) if self.backend == "card" else None,
             "TT_METAL_INSPECTOR": "0",
             "TT_METAL_INSPECTOR_RPC": "0",
             "TT_METAL_DISABLE_BACKTRACE": "1",

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from ..executor import Feed
 from ..lowering.program import Held, Line, Program
 from ..targets import Target
 from . import runtime
+from .guard import Guard
 
 _COMPUTE, _TRANSFER = 0, 1
 _OUT_OF_L1 = re.compile(r"Out of Memory.*L1|clash with L1 buffers|beyond max L1")
@@ -47,8 +48,14 @@ class Runner:
     """`submit` takes one feed for each chip. Traced, two may be under way: one uploads while the other runs."""
 
     def __init__(
-        self, device: ttnn.MeshDevice, program: Program, traced: bool, enter: Callable[[str], None] = lambda _: None
+        self,
+        device: ttnn.MeshDevice,
+        program: Program,
+        traced: bool,
+        enter: Callable[[str], None] = lambda _: None,
+        guarded: bool = False,
     ) -> None:
+        self._guard = Guard(device) if guarded else None
         self.device, self.program, self.traced, self._enter = device, program, traced, enter
         self._code = {line.code: compile(line.code, line.layer, "exec") for line in (*program.setup, *program.frame)}
         self._names: Names = {**vars(runtime), "device": device, "data": program.data}
@@ -69,8 +76,9 @@ class Runner:
             raise DeviceError(f"ttnn failed at {layer}: {reason(error)}") from None
 
     def execute(self, line: Line, names: Names | None = None) -> None:
-        with self._at(line.layer):
-            exec(self._code[line.code], names or self._names)
+        names = names or self._names
+        with self._at(line.layer), self._guard.watching(line, names) if self._guard and line.writes else nullcontext():
+            exec(self._code[line.code], names)
 
     def layers(self, names: Names | None = None) -> Iterator[Line]:
         """Run one frame, pausing after each layer. Waiting for the device there pins a hang on the right layer."""
@@ -96,6 +104,8 @@ class Runner:
             for name, held in self.program.inputs.items():
                 images = [feed[name] for feed in feeds]
                 runtime.write(self.tensor(held, names), images, held.placement.columns, queue)
+        if self._guard:
+            self._guard.forget()
 
     def _read(self, held: Held, names: Names | None = None, queue: int = _COMPUTE) -> list[Tensor]:
         return runtime.read(self.tensor(held, names), held.shape, held.placement.columns, queue)

@@ -21,8 +21,10 @@ from .runner import Runner, reason
 
 def open_device(opening: Opening) -> ttnn.MeshDevice:
     options: dict[str, Any] = {"num_command_queues": 2, "trace_region_size": TRACE_BYTES} if opening.traced else {}
-    if opening.target.stand_in or opening.target != TARGETS[opening.target.name]:
+    if opening.target.stand_in or opening.target.l1_bytes != TARGETS[opening.target.name].l1_bytes:
         options["worker_l1_size"] = opening.target.l1_bytes
+    if opening.chips > 1:
+        options["dispatch_core_config"] = ttnn.DispatchCoreConfig(ttnn.DispatchCoreType.ETH)
     return ttnn.open_mesh_device(ttnn.MeshShape(1, opening.chips), l1_small_size=0, **options)
 
 
@@ -30,6 +32,7 @@ class _Server:
     def __init__(self, whereabouts: int, inputs: int, outputs: int) -> None:
         self.whereabouts, self.descriptors = Whereabouts(whereabouts), (inputs, outputs)
         self.device: ttnn.MeshDevice | None = None
+        self.runner: Any = None
 
     def open(self, opening: Opening) -> None:
         self.whereabouts.enter("opening")
@@ -40,8 +43,13 @@ class _Server:
             raise DeviceError(f"The {opening.backend} failed to open: {reason(error)}") from None
 
     def load(self, program: Program, trays: int) -> None:
+        """Takes the place of any program before it."""
+        assert self.device
+        if self.runner:
+            self.runner.close()
+            self.device.clear_program_cache()  # which holds the index tables of ttnn's convs and pools
         self.inputs, self.outputs = map(Trays, self.descriptors, (program.inputs, program.outputs), (trays, trays))
-        self.runner = Runner(self.device, program, self.opening.traced, self.whereabouts.enter)
+        self.runner = Runner(self.device, program, self.opening.traced, self.whereabouts.enter, self.opening.guarded)
 
     def submit(self, count: int) -> None:
         self.runner.submit(self.inputs.take(count))

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ..graph.ops import Conv
 from ..plans.rows import Row
-from .accumulation import ACTIVATION_BITS, WEIGHT_BITS, Accumulation
+from .accumulation import ACTIVATION_BITS, WEIGHT_BITS
 from .numbers import BLOCK, converted, packed, truncated
-from .weights import rounded_weight
+from .weights import dense_rows, rounded_conv, sums_of
 
 # Partial sums are followed for this many pixels of each image, and this many blocks of output channels.
 _SAMPLE_PIXELS = 32
@@ -28,11 +28,9 @@ class EmulatedConv:
     def __init__(self, op: Conv, row: Row) -> None:
         assert row.dtype and row.weights_dtype
         self.op, self.dtype = op, row.dtype
-        has_bias = op.bias is not None
-        weight = converted(rounded_weight(op.dense_weight(), row, has_bias), row.weights_dtype, 0)
-        if row.fidelity == "LoFi":
-            weight = truncated(weight, WEIGHT_BITS)
-        self.sums = Accumulation(weight, row, has_bias)
+        rounded = rounded_conv(op, row)
+        weight = truncated(rounded.weight, WEIGHT_BITS) if row.fidelity == "LoFi" else rounded.weight
+        self.sums, gain = sums_of(weight, rounded.groups, row, op.bias is not None)
         # The direct conv splits its bias into several terms, and its float32 sums add nothing to notice.
         self.exact_sums = op.copies or row.kernel == "direct"
         bias_dtype = "float32" if row.kernel == "direct" else row.weights_dtype
@@ -40,13 +38,9 @@ class EmulatedConv:
         self.norms = torch.linalg.vector_norm(weight, dim=(1, 2, 3)).clamp_(min=_FINEST)
         blocks = torch.arange(op.shape.c).split(BLOCK)
         self.sampled = torch.cat(blocks[:: max(1, len(blocks) // _SAMPLE_BLOCKS)][:_SAMPLE_BLOCKS])
-        self.sampled_weight = self.sums.in_order(weight[self.sampled])
-        if not op.copies:
-            weight = weight * self.sums.gain()
-        if op.groups > 1:
-            weight = weight.unflatten(0, (op.groups, -1)).unflatten(2, (op.groups, -1))
-            weight = weight.diagonal(dim1=0, dim2=2).movedim(-1, 0).flatten(0, 1)
-        self.product = replace(op, weight=weight.contiguous(memory_format=torch.channels_last), bias=None, relu=False)
+        self.sampled_weight = self.sums.in_order(dense_rows(weight, rounded.groups, self.sampled))
+        weight = (weight if op.copies else weight * gain).contiguous(memory_format=torch.channels_last)
+        self.product = replace(rounded, weight=weight, bias=None, relu=False)
 
     def __call__(self, x: Tensor) -> Tensor:
         return packed(self.unrounded(x), self.dtype)

@@ -71,11 +71,25 @@ def _truncates(step: Step, number: int) -> bool:
 
 
 class Emulator:
-    def __init__(self, graph: Graph, rows: Mapping[str, Row], target: Target) -> None:
+    def __init__(
+        self, graph: Graph, rows: Mapping[str, Row], target: Target, ready: Mapping[str, Evaluate] | None = None
+    ) -> None:
         """`rows` have every format key, and so already reflect what the target lacks."""
-        self.graph, self.target = graph, target
-        dtypes = tensor_dtypes(graph, rows)
-        self._kernels = {op.name: emulated(op, rows.get(op.name, Row()), dtypes) for op in graph.ops}
+        self.graph, self.rows, self.target, self.dtypes = graph, rows, target, tensor_dtypes(graph, rows)
+        self._kernels = {
+            op.name: (ready or {}).get(op.name) or emulated(op, rows.get(op.name, Row()), self.dtypes)
+            for op in graph.ops
+        }
+
+    def with_rows(self, rows: Mapping[str, Row]) -> "Emulator":
+        """Rounding a conv's weights is slow, so the convs that compute as before are kept."""
+
+        def arithmetic(row: Row) -> Row:
+            return row.formats() if row.kernel == "direct" else row
+
+        convs = (op.name for op in self.graph.layers if isinstance(op, Conv))
+        kept = {name: self._kernels[name] for name in convs if arithmetic(rows[name]) == arithmetic(self.rows[name])}
+        return Emulator(self.graph, rows, self.target, kept)
 
     def evaluate(self, op: Op, *inputs: Tensor) -> Tensor:
         return self._kernels[op.name](*inputs)

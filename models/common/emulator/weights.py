@@ -1,11 +1,14 @@
 """The weights that a conv is given, on the device and on the emulator alike."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..graph.ops import Conv
 from ..plans.rows import Row
-from .accumulation import TRUNCATION_LOSS, WEIGHT_BITS, Accumulation
+from .accumulation import STEP, TRUNCATION_LOSS, WEIGHT_BITS, Accumulation
 from .numbers import BFLOAT16_BITS, BLOCK, BLOCK_BITS, TINY, binade
 
 # What rounding assumes of a conv's input: neighbouring pixels' correlation, and the squared mean over the variance.
@@ -15,19 +18,43 @@ _MEAN_POWER = 1.0
 _TURNS = (1 / 4, 1 / 2, 3 / 4, 15 / 16, 63 / 64)
 
 
-def rounded_weight(weight: Tensor, row: Row, has_bias: bool = True) -> Tensor:
-    """A dense [out, in, height, width] weight, as values that the row's format and fidelity use in full.
+def rounded_conv(op: Conv, row: Row) -> Conv:
+    """`op` with the weight that the device is given. Groups stay apart where they fall evenly into the blocks."""
+    per_group = op.shape.c // op.groups
+    if per_group % BLOCK and BLOCK % per_group:
+        op = replace(op, weight=op.dense_weight(), groups=1)
+    return replace(op, weight=rounded_weight(op.weight, row, op.bias is not None, op.groups))
+
+
+def dense_rows(weight: Tensor, groups: int, rows: Tensor) -> Tensor:
+    """These output channels of the weight that the conv has without groups."""
+    dense = torch.zeros(len(rows), groups, *weight.shape[1:])
+    dense[torch.arange(len(rows)), rows // (len(weight) // groups)] = weight[rows]
+    return dense.flatten(1, 2)
+
+
+def sums_of(weight: Tensor, groups: int, row: Row, has_bias: bool) -> tuple[Accumulation, Tensor]:
+    """How the device sums a conv, and the mean factor that this puts on each value of `weight`."""
+    sums = Accumulation(dense_rows(weight, groups, torch.arange(min(STEP, len(weight)))), row, has_bias)
+    gain = sums.gain().unflatten(0, (groups, -1))
+    return sums, gain if groups == 1 else gain.repeat_interleave(len(weight) // groups, 0)
+
+
+def rounded_weight(weight: Tensor, row: Row, has_bias: bool = True, groups: int = 1) -> Tensor:
+    """An [out, in / groups, height, width] weight, as values that the row's format and fidelity use in full.
 
     It undoes the mean effects of the device's arithmetic, which depend on the row's sharding too, and rounds so
     that errors cancel in the conv's result. Zeros stay zeros, and a weight that only picks channels stays as it is.
     """
     if weight.flatten()[:4096].frac().eq(0).all() and weight.square().equal(weight):
         return weight
-    sums = Accumulation(weight, row, has_bias)
-    gain = sums.gain() * (1 - TRUNCATION_LOSS * (sums.truncates and row.dtype != "bfloat8_b"))
+    sums, gain = sums_of(weight, groups, row, has_bias)
+    gain = gain * (1 - TRUNCATION_LOSS * (sums.truncates and row.dtype != "bfloat8_b"))
+    # Other groups' weights for an input channel are zeros, so they have no say in a shared exponent.
+    block = BLOCK if groups == 1 else min(BLOCK, len(weight) // groups)
     outputs, inputs, height, width = weight.shape
     turns = sorted({int(inputs * end) for end in _TURNS} - {0})
-    wanted = F.pad((weight / gain).flatten(2), (0, 0, 0, 0, 0, -outputs % BLOCK)).permute(2, 0, 1)
+    wanted = F.pad((weight / gain).flatten(2), (0, 0, 0, 0, 0, -outputs % block)).permute(2, 0, 1)
     feedback = _feedback(height, width)
     result = torch.empty(wanted.shape)
     excess, left = torch.zeros(wanted.shape[1], 1), inputs
@@ -37,7 +64,7 @@ def rounded_weight(weight: Tensor, row: Row, has_bias: bool = True) -> Tensor:
         errors = torch.empty_like(taps)
         for tap, carried in enumerate(feedback):
             target = taps[tap] + (carried[:tap] @ errors[:tap].flatten(1)).view_as(taps[tap]) if tap else taps[0]
-            rounded[tap] = _nearest(target * used[tap], row)
+            rounded[tap] = _nearest(target * used[tap], row, block)
             torch.sub(target, rounded[tap], out=errors[tap])
         excess += (rounded - part).sum(2).sum(0)[:, None]
         left -= part.shape[2]
@@ -52,9 +79,9 @@ def _feedback(height: int, width: int) -> Tensor:
     return (-factor / factor.diagonal()).float()
 
 
-def _nearest(weight: Tensor, row: Row) -> Tensor:
+def _nearest(weight: Tensor, row: Row, block: int) -> Tensor:
     """One rounding of [out, in] onto the values that both the format and the multiplier hold."""
-    blocks = weight.view(-1, BLOCK, weight.shape[1])
+    blocks = weight.view(-1, block, weight.shape[1])
     powers = binade(blocks)
     step = powers * 2.0 ** (1 - (WEIGHT_BITS if row.fidelity == "LoFi" else BFLOAT16_BITS))
     if row.weights_dtype not in BLOCK_BITS:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ..errors import InputError
 from ..graph.graph import Graph
 from ..graph.ops import AvgPool, Concat, Conv, ConvTranspose, Input, Map, MaxPool, Move, Op, Shape, Window
 from ..graph.trace import trace
@@ -21,7 +22,7 @@ _REWRITES = (
     legal.drop_empty,
     folding.fold_batch_norm,
     folding.fuse_relu,
-    legal.split_large_average,
+    legal.split_large_pool,
     legal.broadcast_operands,
     legal.fold_constants,
     folding.fold_select_into_producer,
@@ -40,6 +41,10 @@ def auto_shard_baseline(ported: Ported) -> tuple[Graph, Program]:
     Where the plan has ttport's own conv, which always sums in float32, it has the preset's accumulation. And it has
     no float32 tensors: ttnn's element-wise ops abort the simulator on those.
     """
+    if ported.planning.asks_for_sharding:
+        raise InputError(
+            "With --auto-shard ttnn chooses each sharding, so --set takes only number formats, and no --plan."
+        )
     graph = trace(ported.module, ported.example_inputs, ported.part or "")
     for rewrite in _REWRITES:
         graph = apply(graph, rewrite)

@@ -3,14 +3,31 @@
 from collections.abc import Sequence
 
 from ..graph.ops import Conv, Step
+from ..limits import UNPACKER_STEPS
 from ..planner.cost import PHASES
-from ..planner.direct import DirectCall
+from ..planner.direct import STRIP_ROW, DirectCall
 from ..planner.placement import TILE, TILE_BYTES
 from ..targets import Target
 from . import elementwise
 from .sources import defines, kernel_source
 
 _WORD = 16  # bytes that the compute engine's addresses count
+
+
+def _sums(call: DirectCall, source: int) -> list[tuple[int, ...]]:
+    """Lists of taps, each after the steps that its taps take and the slots between those steps.
+
+    A tap with more steps than the unpacker can count is taken as several, each of which starts further in.
+    """
+    steps, plane = call.steps(source), call.frame.plane
+    starts = [tap.start // _WORD for tap in call.taps(source)]
+    if steps <= UNPACKER_STEPS:
+        return [(steps, plane, *starts)]
+    return [
+        (min(UNPACKER_STEPS, steps - first), plane, start + first * plane * STRIP_ROW // _WORD)
+        for start in starts
+        for first in range(0, steps, UNPACKER_STEPS)
+    ]
 
 
 def compute_kernel(op: Conv, call: DirectCall, approximate: bool, target: Target) -> str:
@@ -25,10 +42,7 @@ def compute_kernel(op: Conv, call: DirectCall, approximate: bool, target: Target
     cuts = [
         (cut.gathered // _WORD, cut.stride // _WORD, cut.strips, cut.length, cut.start // _WORD) for cut in call.cuts
     ]
-    sums = [
-        (call.steps(source), call.frame.plane, *(tap.start // _WORD for tap in call.taps(source)))
-        for source in range(len(call.sources))
-    ]
+    sums = [taps for source in range(len(call.sources)) for taps in _sums(call, source)]
     sizes = {
         "COLUMNS": target.columns,
         "SLOTS": call.frame.slots,

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..graph.ops import Map, Step
+from ..limits import MATH_CACHE_INSTRUCTIONS
 from ..planner.placement import TILE, Placement
 from . import mish
 from .sources import defines, kernel_source
+
+_LOOP_INSTRUCTIONS = 16  # that begin and end a tile
 
 
 class Function(NamedTuple):
@@ -22,8 +25,10 @@ def _stock(name: str, instructions: int, header: str, parameters: str = "", mode
 
 
 def _own(name: str, instructions: int, parameter: str = "0") -> Function:
-    """One of `kernels/activations.cpp`."""
-    return Function(f"OWN_INIT({name}, {parameter})", f"OWN_CALL({name}, t)", instructions, "")
+    """One of `kernels/activations.cpp`. A pass over 128 values also takes one instruction to move on."""
+    room = MATH_CACHE_INSTRUCTIONS - _LOOP_INSTRUCTIONS
+    passes = max(count for count in (1, 2, 4) if count * (4 * instructions + 1) <= room)
+    return Function(f"OWN_INIT({name}, {parameter})", f"OWN_CALL({name}, t, {passes})", instructions, "")
 
 
 _SCALAR = "eltwise_unary/binop_with_scalar.h"

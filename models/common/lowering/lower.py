@@ -1,5 +1,6 @@
 """Writes down each action of the planner's machine as a ttnn call."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,17 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..emulator.weights import rounded_weight
+from ..emulator.weights import rounded_conv
 from ..graph.graph import Graph
 from ..graph.ops import Constant, Conv, Map, MaxPool, Op
+from ..limits import POOL_WINDOW
 from ..planner.calls import ConvCall, WindowCall
 from ..planner.direct import DirectCall
 from ..planner.jobs import Job
 from ..planner.machine import Machine
-from ..planner.memory import Buffer
+from ..planner.memory import Buffer, Priced
 from ..planner.placement import DRAM, TABLE_PAGE, Placement, parts, round_up
 from ..planner.search import Choice
-from ..planner.windows import Slice
+from ..planner.windows import Geometry, Slice
 from ..plans.rows import Row
 from ..targets import Target
 from . import direct_kernel, direct_tables, direct_weights, elementwise
@@ -65,7 +67,7 @@ def _variable(buffer: Buffer) -> Code:
 
 def _folded_weight(op: Conv, row: Row, conv: ConvCall, fold: int) -> tuple[Tensor, Tensor | None]:
     """The weight and bias, padded to the shards' channels, with a shifted copy for each pixel of a fold."""
-    weight = rounded_weight(op.dense_weight(), row, op.bias is not None)
+    weight = rounded_conv(op, row).dense_weight()
     spare_out, spare_in = conv.result.columns // fold - op.shape.c, conv.source.columns - weight.shape[1]
     shifts = [place * op.stride[1] for place in range(fold)]
     copies = [F.pad(weight, (shift, shifts[-1] - shift, 0, 0, 0, spare_in, 0, spare_out)) for shift in shifts]
@@ -80,6 +82,7 @@ class Lowering(Machine):
         self.tables = Tables(target)
         self._stores: dict[Code, _Store] = {}
         self._names: dict[object, Code] = {}
+        self._scratch = 0
         for name, buffer in self.given.items():
             self.layer = name
             op, variable = graph[name], _variable(buffer)
@@ -142,6 +145,16 @@ class Lowering(Machine):
     def _emit(self, code: str, variable: str | None = None) -> None:
         self.program.frame.append(Line(self.layer, f"{variable} = {code}" if variable else code))
 
+    def _launch(self, priced: Priced, circular_buffers: int) -> None:
+        super()._launch(priced, circular_buffers)
+        self._scratch = max(self._scratch, circular_buffers)
+
+    def _emit_launch(self, code: str, result: str, variables: str | None = None) -> None:
+        """A line that runs the programs launched since the last such line."""
+        self._emit(code, variables)
+        self.program.frame[-1] = self.program.frame[-1]._replace(writes=result, scratch=self._scratch)
+        self._scratch = 0
+
     def _memory(self, placement: Placement) -> Code:
         shard, down, across = placement.grid
         grid = (down, across) if shard == "block" else down * across
@@ -181,14 +194,15 @@ class Lowering(Machine):
         if key not in self._names:
             self._names[key] = self._table(self.tables.copy(op, shapes, placements, result.placement, pixels))
         kernel, table = self._data("kernel", data_kernel("copy.cpp", self.target)), self._used(self._names[key], 2)
-        self._emit(call("copy", kernel, table, [_variable(source) for source in sources], _variable(result)))
+        code = call("copy", kernel, table, [_variable(source) for source in sources], _variable(result))
+        self._emit_launch(code, _variable(result))
 
     def on_direct(self, op: Conv, conv: DirectCall, inputs: Sequence[Buffer], result: Buffer) -> None:
         row, target, grid = self.rows[op.name], self.target, conv.result.grid
         compute = direct_kernel.compute_kernel(op, conv, bool(row.approximate), target)
         kernels = tuple(self._data("kernel", text) for text in (data_kernel("conv_data.cpp", target), compute))
         channels = [self.graph[name].shape.c for name in op.sources]
-        stream = direct_weights.weight_stream(op, rounded_weight(op.dense_weight(), row), channels, conv)
+        stream = direct_weights.weight_stream(op, rounded_conv(op, row).dense_weight(), channels, conv)
         given = [*map(self._table, direct_tables.tables(conv, result.placement, target)), self._store("stream", stream)]
         in_rows = (parts(grid.cores, target.columns), min(grid.cores, target.columns))
         code = call(
@@ -204,13 +218,14 @@ class Lowering(Machine):
             buffers=conv.circular_buffers,
             weights_dtype=_dtype(conv.weights_dtype),
         )
-        self._emit(code)
+        self._emit_launch(code, _variable(result))
 
     def on_map(self, op: Map | None, sources: Sequence[Buffer], result: Buffer) -> None:
         approximate = bool(op and self.rows[op.name].approximate)
         kernel = elementwise.kernel(op, approximate, [source.placement for source in sources], result.placement)
         operands = [_variable(source) for source in sources]
-        self._emit(call("elementwise", self._data("kernel", kernel.source), operands, _variable(result), kernel.wide))
+        code = call("elementwise", self._data("kernel", kernel.source), operands, _variable(result), kernel.wide)
+        self._emit_launch(code, _variable(result))
 
     def on_window(self, job: Job, window: WindowCall, source: Buffer, result: Buffer, consume: bool) -> None:
         op, geometry, variable = job.op, window.geometry, _variable(result)
@@ -226,15 +241,23 @@ class Lowering(Machine):
                 kernel_size=geometry.kernel,
                 stride=geometry.stride,
                 padding=geometry.padding,
-                **{"dilation": geometry.dilation} if isinstance(op, MaxPool) else {},
+                **{"dilation": geometry.dilation} if isinstance(op, MaxPool) else self._averaging(geometry),
                 dtype=_dtype(window.result.dtype),
                 output_layout=_LAYOUTS[window.result.layout],
                 deallocate_input=consume,
                 reallocate_halo_output=False,
                 config_tensor_in_dram=True,
             )
-            self._emit(code, variable)
+            self._emit_launch(code, variable, variable)
         self._emit(call("expect", variable, self._memory(window.result), _dtype(window.result.dtype)))
+
+    def _averaging(self, geometry: Geometry) -> dict[str, Code]:
+        """ttnn sums a large window in float32, and by default at a fidelity that not every chip can pair with that."""
+        if math.prod(geometry.kernel) <= POOL_WINDOW:
+            return {}
+        fidelity = Code(f"ttnn.MathFidelity.{self.target.best_fidelity('fp32')}")
+        config = call("ttnn.WormholeComputeKernelConfig", math_fidelity=fidelity, fp32_dest_acc_en=True)
+        return {"compute_kernel_config": self._once("compute", config)}
 
     def _conv(self, op: Conv, fold: int, conv: ConvCall, source: Code, result: Code, consume: bool) -> None:
         geometry = conv.geometry
@@ -287,7 +310,7 @@ class Lowering(Machine):
             return_weights_and_bias=True,
         )
         # The first frame prepares the weights on the device, where later frames find them.
-        self._emit(code, f"{result}, {weights}")
+        self._emit_launch(code, result, f"{result}, {weights}")
 
     def on_view(self, source: Buffer, result: Buffer) -> None:
         shape = (1, 1, result.pixels, result.placement.columns)

@@ -33,6 +33,8 @@ class Line(NamedTuple):
     layer: str
     code: str
     result: Held | None = None  # the layer's result, complete after this line
+    writes: str = ""  # of a line that launches programs: the variable that holds what they write
+    scratch: int = 0  # the bytes of circular buffers that they may write too, at the bottom of L1
 
 
 @dataclass

@@ -1,14 +1,16 @@
 """The C++ of ttport's own kernels."""
 
 from collections.abc import Mapping
-from importlib.resources import files
+from pathlib import Path
 
 from ..planner.placement import DRAM_PAGE, TABLE_PAGE
 from ..targets import Target
 
+KERNELS = Path(__file__).with_name("kernels")
+
 
 def kernel_source(name: str) -> str:
-    return files(__package__).joinpath("kernels", name).read_text(encoding="utf-8")
+    return (KERNELS / name).read_text(encoding="utf-8")
 
 
 def defines(values: Mapping[str, object]) -> str:

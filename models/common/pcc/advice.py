@@ -1,25 +1,27 @@
-"""What to tell the user about the op that is most to blame, and which `--set` to try."""
+"""What to tell the user about a bad op or a bad output, and which `--set` to try."""
 
 import glob
+import math
 import shlex
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..graph.ops import Constant, Input, Map
+from ..emulator.executor import Emulator
+from ..executor import Feed
+from ..floor import Floor, first_miss
+from ..graph.ops import Constant, Input
+from ..planner.planning import Planning
+from ..planner.raising import measured, raise_formats
+from ..plans.formats import upgrades
 from ..plans.rows import Row
 from .report import OpReport, Verdict
 from .verdict import Trial, loses_precision
 
-# The next better value of each format key.
-_BETTER: dict[str, dict[object, object]] = {
-    "weights_dtype": {"bfloat4_b": "bfloat8_b", "bfloat8_b": "bfloat16"},
-    "dtype": {"bfloat8_b": "bfloat16"},
-    "accumulate": {"none": "packer", "packer": "fp32"},
-    "fidelity": {"LoFi": "HiFi2", "HiFi2": "HiFi4", "HiFi3": "HiFi4"},
-    "approximate": {True: False},
-}
 # A change is worth suggesting if it leaves at most this share of the error.
 _WORTHWHILE = 0.8
+# A cure aims at this share of what the floor allows, since a device's rounding is not quite the emulator's.
+_CURE_MARGIN = 0.5
 
 
 class Advice(NamedTuple):
@@ -48,8 +50,7 @@ def advise(trial: Trial, op: OpReport) -> Advice:
 
 
 def _assignments(op: OpReport, change: Row) -> tuple[str, ...]:
-    values = {key: str(value).lower() if isinstance(value, bool) else value for key, value in change.given().items()}
-    return tuple(f"{glob.escape(op.name)}.{key}={value}" for key, value in values.items())
+    return tuple(f"{glob.escape(op.name)}.{word}" for word in change.words())
 
 
 def _options(assignments: tuple[str, ...]) -> str:
@@ -60,7 +61,7 @@ def _better_formats(trial: Trial) -> tuple[Row, float]:
     """Take the step that helps most, until the op is no longer to blame or no step helps."""
     change, error = Row(), trial.local.error
     while loses_precision(trial, trial.row | change, error):
-        options = [change | step for step in _steps(trial, trial.row | change)]
+        options = [change | step for step in upgrades(trial.op, trial.row | change, trial.target)]
         errors = [trial.error_with(trial.row | option) for option in options]
         if not errors or min(errors) > _WORTHWHILE * error:
             break
@@ -69,9 +70,29 @@ def _better_formats(trial: Trial) -> tuple[Row, float]:
     return change, error
 
 
-def _steps(trial: Trial, row: Row) -> Iterator[Row]:
-    if isinstance(trial.op, Map) and row.dtype == "bfloat16" and trial.target.accumulates:
-        yield Row(dtype="float32")
-    for key, value in row.given().items():
-        if value in _BETTER.get(key, ()) and (key != "accumulate" or trial.target.accumulates):
-            yield Row.model_validate({key: _BETTER[key][value]})
+def cure(planning: Planning, feed: Feed, floor: Floor, culprit: Trial | None) -> Advice:
+    """The cheapest overrides that bring the outputs up to `floor` in the emulator. They may undo the user's own."""
+    graph, aim = planning.graph, floor.with_margin(_CURE_MARGIN)
+    rows = {op.name: planning.rows[op.name].formats() | planning.overrides.row(op) for op in graph.layers}
+    emulator, expected = Emulator(graph, rows, planning.target), graph.expected(feed)
+    if not first_miss(outputs := measured(emulator, feed, expected), aim):
+        return Advice("Its number formats do not explain that.")
+    if culprit and (name := culprit.op.name) in rows:
+        emulator = emulator.with_rows(rows | {name: rows[name] | _better_formats(culprit)[0]})
+        outputs = measured(emulator, feed, expected)
+    if first_miss(outputs, floor) or emulator.rows == rows:
+        emulator, outputs, _ = raise_formats(emulator, feed, outputs, aim, {}, bargain=math.inf)
+    if first_miss(outputs, floor) or emulator.rows == rows:
+        return Advice(f"No formats cure it: the best give a PCC of {outputs[0].pcc:.6f} in the emulator.")
+    better = _shortest({name: emulator.rows[name].changes(row) for name, row in rows.items()}, emulator.rows)
+    return Advice(f"Try {_options(better)}, which gives a PCC of {outputs[0].pcc:.6f} in the emulator.", better)
+
+
+def _shortest(changes: Mapping[str, Row], rows: Mapping[str, Row]) -> tuple[str, ...]:
+    """`*` stands for the layers where all that have a key end up with the same value."""
+    counts = Counter(word for change in changes.values() for word in change.words())
+    held = {word for row in rows.values() for word in row.words()}
+    keys = Counter(word.partition("=")[0] for word in held)
+    common = [word for word, count in counts.items() if count > 1 and keys[word.partition("=")[0]] == 1]
+    own = (f"{glob.escape(name)}.{word}" for name in changes for word in changes[name].words() if word not in common)
+    return (*(f"*.{word}" for word in common), *own)

@@ -23,6 +23,7 @@ COLUMNS = (
     Column("Local PCC", attrgetter("local_pcc"), ".6f"),
     Column("Cumulative PCC", attrgetter("cumulative_pcc"), ".6f"),
     Column("Local error", attrgetter("local_error"), ".2%"),
+    Column("Error share", lambda op: op.share or 0, ".1%"),
     Column("Emulated error", attrgetter("emulated_error"), ".2%", 180),
     Column("Cumulative error", attrgetter("cumulative_error"), ".2%", 180),
     Column("NaN", attrgetter("nans"), "d", 160),

@@ -40,6 +40,7 @@ class OpReport(_Record):
     local_error: float
     cumulative_error: float
     emulated_error: float  # the local error that the op's formats explain
+    share: float | None = None  # of the outputs' squared error, that this op's own error causes
     nans: int
     infs: int
     shape: tuple[int, ...]
@@ -87,6 +88,8 @@ class Report(_Record):
     target: str
     inputs: tuple[tuple[int, ...], ...]
     output_pcc: float  # of the worst output
+    min_pcc: float | None = None  # what the outputs had to reach
+    passed: bool | None = None  # These two and each op's share are None in a report from release 0.1.0.
     worst_op: str | None
     finding: str
     suggestion: tuple[str, ...]  # values for --set
@@ -110,7 +113,8 @@ class Report(_Record):
         return f"{self.model} on {shapes}. Backend: {self.backend}. Target: {self.target}.{weights}"
 
     def __str__(self) -> str:
-        return f"{self.heading}\nOutput PCC: {self.output_pcc:.6f}. {self.finding}"
+        failed = "FAILED. " if self.passed is False else ""
+        return f"{self.heading}\n{failed}Output PCC: {self.output_pcc:.6f}. {self.finding}"
 
 
 def write_report(report: Report, path: Path) -> None:

@@ -30,4 +30,5 @@ def print_report(report: Report, against: Report | None = None) -> None:
     if against:
         found = [f"  {subject}: {what}" for subject, what in changes(against, report)]
         lines = ["", "Since the earlier report:", *(found or ["  nothing has changed"])]
-    console.print("\n".join([*lines, "", str(report)]), soft_wrap=True)
+    console.print("\n".join([*lines, ""]), soft_wrap=True)
+    console.print(str(report), soft_wrap=True, style=None if report.passed else "bold red")

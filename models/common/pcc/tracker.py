@@ -11,12 +11,16 @@ from torch.utils import _pytree as pytree
 
 from ..emulator.executor import Emulator
 from ..errors import InputError
+from ..executor import Feed
+from ..floor import Floor, accuracies, first_miss
 from ..graph.ops import Input
 from ..metrics import agreement
+from ..planner.raising import largest, shares
+from ..planner.sensitivity import Sensitivity
 from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
-from .advice import Advice, advise
-from .report import ErrorMap, OpReport, OutputReport, Report
+from .advice import Advice, advise, cure
+from .report import ErrorMap, OpReport, OutputReport, Report, Verdict
 from .verdict import Trial, judge
 
 if TYPE_CHECKING:
@@ -34,52 +38,76 @@ def check_backend(backend: str) -> None:
 
 
 @torch.no_grad()
-def compare(ported: "Ported", inputs: Sequence[Tensor]) -> Report:
+def compare(ported: "Ported", inputs: Sequence[Tensor], min_pcc: float) -> Report:
     check_backend(ported.backend)
-    graph = ported.graph
+    is_emulated = isinstance(ported.executor, Emulator)
+    graph, floor = ported.graph, Floor.at(min_pcc)
+    feed = graph.feed(inputs)
     # Copies, because a module may change its inputs in place.
     returned = pytree.tree_leaves(ported.module(*(x.detach().to(torch.float32, copy=True) for x in inputs)))
     expected = {name: x.reshape(graph[name].shape) for name, x in zip(graph.outputs, returned, strict=True)}
     ops: list[OpReport] = []
-    outputs: list[OutputReport] = []
-    worst = _Worst()
+    actual: dict[str, Tensor] = {}
+    harms: dict[str, float] = {}
+    worst, sensitivity = _Worst(), Sensitivity(graph, feed)
     rewrites_agree = True
-    for trial, reference in track(ported, inputs):
-        ops.append(_op_report(trial, reference, isinstance(ported.executor, Emulator)))
+    for trial in track(ported, feed):
+        reference = sensitivity.values.pop(name := trial.op.name)
+        ops.append(_op_report(trial, reference, is_emulated))
         worst.consider(trial, ops[-1])
-        if (name := trial.op.name) in expected:
-            figures = agreement(expected[name], trial.result)
-            outputs.append(OutputReport(op=name, pcc=figures.pcc, error=figures.error))
+        harms[name] = _own_harm(trial, sensitivity)
+        if name in expected:
+            actual[name] = trial.result
             rewrites_agree &= agreement(expected[name], reference).error < _REWRITE_TOLERANCE
+    outputs, share_of = accuracies({name: expected[name] for name in actual}, actual), shares(harms)
+    miss = first_miss(outputs, floor)
+    wrong = any(op.verdict is Verdict.WRONG_KERNEL for op in ops)
     advice = _conclusion(worst, ops, rewrites_agree)
+    if miss and wrong:
+        advice = advice._replace(finding=f"{advice.finding} As a result, {miss}.")
+    elif miss and rewrites_agree:
+        better = cure(ported.planning, feed, floor, worst.culprit[0] if worst.culprit else None)
+        cause = f"{worst.culprit[1].name} loses precision" if worst.culprit else "The error builds up over many ops"
+        finding = f"The output is bad: {miss}. {cause}. The largest shares: {largest(share_of) or 'none'}."
+        advice = Advice(f"{finding} {better.finding}", better.suggestion)
     return Report(
         model=type(ported.module).__name__,
         backend=ported.backend,
         target=ported.target.name,
         inputs=tuple(tuple(x.shape) for x in inputs),
-        output_pcc=min(output.pcc for output in outputs),
+        output_pcc=outputs[0].pcc,
+        min_pcc=min_pcc,
+        passed=rewrites_agree and not miss and not wrong,
         worst_op=worst.culprit[1].name if worst.culprit else None,
         finding=advice.finding,
         suggestion=advice.suggestion,
         rewrites_agree=rewrites_agree,
-        outputs=tuple(outputs),
-        ops=tuple(ops),
+        outputs=tuple(
+            OutputReport(op=output.name, pcc=output.pcc, error=output.error)
+            for output in sorted(outputs, key=lambda output: list(actual).index(output.name))
+        ),
+        ops=tuple(op.model_copy(update={"share": share_of[op.name]}) for op in ops),
         error_maps={op.name: error_map for op, error_map in worst.mapped},
     )
 
 
-def track(ported: "Ported", inputs: Sequence[Tensor]) -> Iterator[tuple[Trial, Tensor]]:
-    """Each op as the device ran it, with the float32 graph's result. Holds only the tensors that are still needed."""
+def track(ported: "Ported", feed: Feed) -> Iterator[Trial]:
+    """Each op as the device ran it. Holds only the tensors that are still needed."""
     graph, rows = ported.graph, ported.plan.layers
-    dtypes, feed = tensor_dtypes(graph, rows), graph.feed(inputs)
-    # The device's own order, so that no comparison has to reorder a tensor.
-    references = graph.walk({name: x.contiguous(memory_format=torch.channels_last) for name, x in feed.items()})
+    dtypes = tensor_dtypes(graph, rows)
     live: dict[str, Tensor] = {}
-    for (op, result), (_, reference) in zip(ported.executor.tap(feed), references, strict=True):
+    for op, result in ported.executor.tap(feed):
         given = [feed[op.name]] if isinstance(op, Input) else [live[name] for name in op.inputs]
         live = {name: x for name, x in live.items() if not (name in op.inputs and graph.last_use(name, op))}
         live[op.name] = result
-        yield Trial(op, rows.get(op.name, Row()), dtypes, ported.target, given, result), reference
+        yield Trial(op, rows.get(op.name, Row()), dtypes, ported.target, given, result)
+
+
+def _own_harm(trial: Trial, sensitivity: Sensitivity) -> float:
+    """No op answers for a NaN or Inf that it was given, or that torch has too."""
+    if trial.local.strays and all(x.isfinite().all() for x in trial.inputs):
+        return math.inf
+    return sensitivity.harm(trial.op.name, (trial.result - trial.exact).nan_to_num_(0, 0, 0))
 
 
 def _op_report(trial: Trial, reference: Tensor, is_emulated: bool) -> OpReport:

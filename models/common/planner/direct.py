@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..limits import UNPACKER_FIELD
 from ..targets import Target
 from .cost import PHASES, Cost, Work, cost, price
 from .placement import DRAM, DRAM_PAGE, TABLE_PAGE, TILE, TILE_BYTES, Placement, parts, round_up
@@ -22,7 +23,7 @@ FACE = 16  # channels that the matrix unit takes at a time
 ROWS = 8  # slots that it takes at a time
 BLOCK = 64  # slots that it holds
 STRIP_ROW = 2 * FACE  # bytes
-LONGEST_PLANE = 4095  # slots: the unpacker's step between planes has 16 bits
+LONGEST_PLANE = (UNPACKER_FIELD - 1) // FACE  # slots
 SCRATCH = 2 * TABLE_PAGE + DRAM_PAGE + 64
 
 _LARGEST_PAGE = 8192
@@ -198,7 +199,9 @@ class DirectCall:
 
     @property
     def possible(self) -> bool:
-        return self.frame.plane <= LONGEST_PLANE and all(cut.strips and cut.stride < 1 << 16 for cut in self.cuts)
+        return self.frame.plane <= LONGEST_PLANE and all(
+            cut.strips and cut.stride < UNPACKER_FIELD for cut in self.cuts
+        )
 
     @property
     def buffers(self) -> int:

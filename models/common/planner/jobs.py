@@ -1,5 +1,6 @@
 """The ways to run one layer: every row that is valid for it, less those that are plainly slower."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -7,10 +8,11 @@ from typing import Any
 
 from ..errors import InputError
 from ..graph.ops import AvgPool, Conv, Op, Shape, Window
+from ..limits import pool_block_tiles
 from ..plans.rows import Row
 from ..targets import Target
 from .calls import ConvCall, PoolCall, WindowCall
-from .placement import TILE, Grid, Placement, busy_counts, narrow, parts, sharded
+from .placement import TILE, Grid, Placement, busy_counts, narrow, parts, round_up, sharded
 from .windows import Geometry, Slice, flat_slices, window_slices
 
 _FOLDS = (1, 2, 4, 8)
@@ -171,7 +173,10 @@ class Jobs:
         result = sharded(grid, geometry.pixels_out, self.op.shape.c, layout, self.dtype)
         if layout == "row_major":
             result = result._replace(height=parts(geometry.pixels_out, grid.down))
-        return PoolCall(geometry, self._input(grid, geometry), result)
+        # A short last block of channels would be written past the end, so each core gets whole blocks.
+        block = TILE * pool_block_tiles(isinstance(self.op, AvgPool), math.prod(geometry.kernel))
+        width = result.width if result.width <= block else round_up(result.width, block)
+        return PoolCall(geometry, self._input(grid, geometry)._replace(width=width), result._replace(width=width))
 
     def _input(self, grid: Grid, geometry: Geometry) -> Placement:
         return sharded(grid, geometry.pixels_in, self.source.c, "tile" if grid.shard == "width" else "row_major")

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from ..graph.graph import Graph
 from ..graph.ops import Concat, Conv, Map, Op, Select, Shape
+from ..limits import HALO_PIXELS
 from ..lowering.elementwise import function
 from ..plans.rows import Row
 from ..targets import Target
@@ -17,7 +18,7 @@ from .calls import WindowCall
 from .direct import DirectCall, banded
 from .jobs import Job
 from .kernels import channel_unit
-from .memory import Buffer, Memory, Priced, priced_works
+from .memory import Buffer, DoesNotFit, Memory, Priced, priced_works
 from .placement import DRAM, TILE, Grid, Placement, busy_counts, parts, sharded
 from .windows import Slice
 
@@ -155,6 +156,8 @@ class Machine(Memory):
         if call.is_matmul:
             scratch = source if consume else None
         else:
+            if (excess := call.halo.height - HALO_PIXELS) > 0:
+                raise DoesNotFit(excess * 2 * call.halo.width, self.in_l1)
             scratch = self._reserve(f"{op.name} (halo)", 0, call.halo)
             self._launch(Priced(), call.halo_buffers)
             if consume:

@@ -1,11 +1,12 @@
 """From a traced graph and the user's settings to a plan: a given one, a shipped one, a cached one or a new one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
+from typing import Literal
 
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from ..errors import InputError, nearest
 from ..files import home
 from ..graph.graph import Graph
 from ..graph.ops import Conv, Op
+from ..notices import warn_once
 from ..plans.formats import kernel_for, with_formats
 from ..plans.overrides import OverrideSet
 from ..plans.plan import Plan, read_plan, write_plan
@@ -33,6 +35,8 @@ class Recipe:
     formats: Mapping[str, Overrides] = field(default_factory=dict)  # by preset
     plans: Path | None = None  # the folder of shipped plans
     name: str = ""
+    # Whose weights: the plans are made for the published ones, and synthetic ones stand in for those.
+    weights: Literal["own", "published", "synthetic"] = "own"
 
     def plan_file(self, target: str, shapes: Shapes, preset: str) -> Path | None:
         if not self.plans:
@@ -50,10 +54,17 @@ class Planning:
     """
 
     def __init__(
-        self, traced: Graph, shapes: Shapes, settings: Settings, target: Target, recipe: Recipe, is_part: bool = False
+        self,
+        traced: Graph,
+        shapes: Shapes,
+        settings: Settings,
+        target: Target,
+        recipe: Recipe,
+        modules: Collection[str] = (),
+        is_part: bool = False,
     ) -> None:
         self.shapes, self.settings, self.target, self.is_part = shapes, settings, target, is_part
-        self.overrides = OverrideSet(settings.overrides)
+        self.overrides = OverrideSet(settings.overrides, modules)
         as_shipped = not settings.overrides and not settings.replan and target in TARGETS.values()
         shipped = recipe.plan_file(target.name, shapes, settings.preset)
         self.source = settings.plan or (shipped if as_shipped and shipped and shipped.is_file() else None)
@@ -67,6 +78,14 @@ class Planning:
             op.name: with_formats(op, self._given(op), settings.preset, target, self._suited.row(op))
             for op in self.graph.layers
         }
+        risky = [
+            name for name, row in self.rows.items() if row.fidelity == "HiFi4" != target.best_fidelity(row.accumulate)
+        ]
+        if risky:
+            warn_once(
+                f"You set HiFi4 for {risky[0]}, whose sums are float32. A Wormhole then gets a few values wrong "
+                "(tt-metal issue 38306), so use HiFi3."
+            )
 
     @cached_property
     def _unhindered(self) -> Graph:
@@ -75,6 +94,8 @@ class Planning:
 
     def _given(self, op: Op) -> Row:
         planned, wanted = self.base.layers.get(op.name, Row()), self.overrides.row(op)
+        if planned.kernel == "direct" and self.target.conv_failed:
+            wanted = Row(kernel="ttnn") | wanted
         if wanted.given() and planned.kernel == "direct" and isinstance(op, Conv):
             planned = planned.without("kernel", "accumulate")
             if kernel_for(op, wanted, self.target) == "ttnn":
@@ -83,6 +104,17 @@ class Planning:
             planned = planned.formats()
         planned = planned.without("spill", *(planned.given().keys() - keys_of(op))) if self.is_part else planned
         return planned | wanted
+
+    def users_row(self, op: Op) -> Row:
+        """The keys that the user set, in a plan file or as overrides. A shipped plan's are not theirs."""
+        return self._given(op) if self.settings.plan else self.overrides.row(op)
+
+    def change_formats(self, changes: Mapping[str, Row]) -> None:
+        """A shipped plan's sharding was for the old formats, so it is searched anew."""
+        self.rows = {
+            op.name: self.rows[op.name].formats() | self.users_row(op) | changes.get(op.name, Row())
+            for op in self.graph.layers
+        }
 
     def _allows(self, op: Op) -> bool:
         if isinstance(op, Conv) and op.fused:
@@ -101,7 +133,8 @@ class Planning:
             raise InputError(f"{self.source} is a plan for inputs of {made}, not {given}. Give its --size and --batch.")
         if self.is_part:
             return
-        self.overrides.check(self.graph.layers)
+        for reason in self.overrides.idle(self.graph.layers):
+            raise InputError(reason)
         own = {op.name: op for op in self.graph.layers}
         for name, row in self.base.layers.items():
             if name in own and row.given().keys() <= keys_of(own[name]):
@@ -120,7 +153,7 @@ class Planning:
     @property
     def asks_for_sharding(self) -> bool:
         """Whether the user chose what only the search can approve or refuse."""
-        return bool(self.settings.plan) or any(row != row.formats() for row in self.overrides.rows.values())
+        return bool(self.settings.plan) or any(row != row.formats() for _, row in self.overrides.rows)
 
     def _cache_file(self) -> Path:
         ops = [
@@ -134,6 +167,12 @@ class Planning:
 
     @cached_property
     def choices(self) -> tuple[Choice, ...]:
+        choices = self._scheduled()
+        if not self.is_part:
+            self.overrides.check_effects(self.graph.layers, {choice.job.op.name: choice.effect for choice in choices})
+        return choices
+
+    def _scheduled(self) -> tuple[Choice, ...]:
         if self.settings.replan or all(row.slices is not None for row in self.rows.values()):
             return schedule(self.graph, self.rows, self.target)
         cached = self._cache_file()

@@ -9,18 +9,22 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
 from ..emulator.executor import Emulator, emulated
 from ..errors import CheckFailed
 from ..executor import Feed
 from ..graph.graph import Graph
-from ..graph.ops import Conv, Op
+from ..graph.ops import Conv, Map, Op
+from ..lowering.elementwise import function
 from ..metrics import pcc
 from ..plans.formats import not_direct, tensor_dtypes
 from ..plans.rows import Row, keys_of
 from ..targets import Target
+from .cost import PHASES
+from .placement import TILE, TILE_BYTES
+from .sensitivity import Sensitivity
+
+_PRODUCTS_PER_CLOCK = 8 * 16 * 16
+_L1_BYTES_PER_CLOCK = 32
 
 # From the best to the cheapest. A layer takes the keys that it has.
 _LADDER = [
@@ -37,20 +41,34 @@ _LADDER = [
         ("bfloat8_b", "bfloat4_b", "LoFi", "packer"),
     )
 ]
-# Random directions in the outputs, along which harm is measured.
-_PROBES = 2
 
 
-class _Option(NamedTuple):
+class Option(NamedTuple):
     harm: float  # what it adds to the outputs' squared relative errors
     cost: float
     row: Row
 
 
-class _Saving(NamedTuple):
+class Saving(NamedTuple):
     price: float  # harm per unit of cost
+    harm: float
     layer: str
     row: Row
+
+
+def format_clocks(target: Target, op: Op, row: Row) -> float:
+    """Roughly, the part of a layer's time that its formats decide."""
+    values = math.prod(op.shape) / target.cores
+    clocks = values * TILE_BYTES[row.dtype or "bfloat16"] / TILE**2 / _L1_BYTES_PER_CLOCK
+    if isinstance(op, Conv | Map):
+        clocks += values / TILE * sum(function(step, bool(row.approximate)).instructions for step in op.steps)
+    if isinstance(op, Conv):
+        if row.kernel == "direct" and not_direct(op, row, target):
+            return math.inf
+        weights = op.weight.numel() * op.groups
+        clocks += weights * op.shape.pixels * PHASES[row.fidelity or ""] / _PRODUCTS_PER_CLOCK / target.cores
+        clocks += weights * TILE_BYTES[row.weights_dtype or ""] / TILE**2 * target.ghz / target.dram_gb_per_s
+    return clocks
 
 
 def output_pcc(graph: Graph, target: Target, feeds: Sequence[Feed]) -> Callable[[Mapping[str, Row]], float]:
@@ -78,8 +96,8 @@ def cheapest_formats(
     Format keys in `fixed` are kept. A row whose `cost` is infinite is never chosen. The first feed ranks the layers.
     """
     options = _options(graph, rows, target, feeds[0], fixed, cost)
-    best = {**rows, **{name: min(choices, key=lambda option: option[:2]).row for name, choices in options.items()}}
-    savings = sorted((saving for name in options for saving in _savings(name, options[name])), key=lambda s: s.price)
+    best, savings = ranked(options)
+    best = {**rows, **best}
     reached = output_pcc(graph, target, feeds)
 
     def taking(count: int) -> dict[str, Row]:
@@ -108,6 +126,10 @@ def _candidates(op: Op, row: Row, target: Target, fixed: Row) -> set[Row]:
     allowed = Row(accumulate=row.accumulate if row.kernel == "direct" or not target.accumulates else None)
     changes = [(rung | Row(approximate=quick) | allowed).given() for rung in _LADDER for quick in (False, True)]
     own = [Row(**{key: change[key] for key in change.keys() & keys_of(op)}) for change in changes]
+    own = [
+        change | Row(fidelity=target.best_fidelity(change.accumulate)) if change.fidelity == "HiFi4" else change
+        for change in own
+    ]
     rows = {row | change | fixed.formats() for change in (Row(), *own)}
     if isinstance(op, Conv) and row.kernel == "direct":
         return {other for other in rows if not not_direct(op, other, target)}
@@ -121,55 +143,36 @@ def _options(
     feed: Feed,
     fixed: Mapping[str, Row],
     cost: Callable[[Op, Row], float],
-) -> dict[str, list[_Option]]:
-    values, gradients = _linearised(graph, feed)
-    dtypes = tensor_dtypes(graph, rows)
+) -> dict[str, list[Option]]:
+    sensitivity, dtypes = Sensitivity(graph, feed), tensor_dtypes(graph, rows)
     options = {}
     for op in graph.layers:
         candidates = sorted(_candidates(op, rows[op.name], target, fixed.get(op.name, Row())), key=repr)
         costs = {row: price for row in candidates if math.isfinite(price := cost(op, row))}
         if len(costs) < 2:
-            options[op.name] = [_Option(0, 0, next(iter(costs), rows[op.name]))]
-            continue
-        inputs = [values[name] for name in op.inputs]
-        errors = (emulated(op, row, dtypes)(*inputs) - values[op.name] for row in costs)
-        harms = (_harm(error, gradients[op.name]) for error in errors)
-        options[op.name] = [_Option(harm, costs[row], row) for harm, row in zip(harms, costs, strict=True)]
+            options[op.name] = [Option(0, 0, next(iter(costs), rows[op.name]))]
+        else:
+            options[op.name] = [Option(harm_of(op, row, dtypes, sensitivity), costs[row], row) for row in costs]
     return options
 
 
-def _linearised(graph: Graph, feed: Feed) -> tuple[dict[str, Tensor], dict[str, list[Tensor]]]:
-    """Every tensor, and the gradient of each probe with respect to each layer's result."""
-
-    @torch.enable_grad()
-    def evaluate(op: Op, *inputs: Tensor) -> Tensor:
-        return op.run(*inputs).requires_grad_() if inputs else op.run()
-
-    feed = {name: x.contiguous(memory_format=torch.channels_last) for name, x in feed.items()}
-    values = {op.name: x for op, x in graph.walk(feed, evaluate)}
-    outputs = [values[name] for name in graph.outputs if values[name].requires_grad]
-    gradients: dict[str, list[Tensor]] = {op.name: [] for op in graph.layers}
-    generator = torch.Generator().manual_seed(0)
-    for _ in range(_PROBES if outputs else 0):
-        spreads = [float((x - x.mean()).norm().detach()) or 1.0 for x in outputs]
-        probes = [
-            torch.randn(x.shape, generator=generator) / spread for x, spread in zip(outputs, spreads, strict=True)
-        ]
-        found = torch.autograd.grad(outputs, [values[name] for name in gradients], probes, retain_graph=True)
-        for kept, gradient in zip(gradients.values(), found, strict=True):
-            kept.append(gradient.bfloat16())
-    return {name: x.detach() for name, x in values.items()}, gradients
+def harm_of(op: Op, row: Row, dtypes: Mapping[str, str], sensitivity: Sensitivity) -> float:
+    """Of running `op` in these formats."""
+    result = emulated(op, row, dtypes)(*(sensitivity.values[name] for name in op.inputs))
+    return sensitivity.harm(op.name, result - sensitivity.values[op.name])
 
 
-def _harm(error: Tensor, gradients: Sequence[Tensor]) -> float:
-    """A weight's error is the same at every pixel, so errors add up within a channel before they are squared."""
-    return sum(float((error * gradient).sum((2, 3)).square().sum().nan_to_num(math.inf)) for gradient in gradients)
+def ranked(options: Mapping[str, Sequence[Option]]) -> tuple[dict[str, Row], list[Saving]]:
+    """Each layer's least harmful row, and the savings that lead from there to the cheapest, the best bargain first."""
+    best = {name: min(choices, key=lambda option: option[:2]).row for name, choices in options.items()}
+    savings = (saving for name, choices in options.items() for saving in _savings(name, choices))
+    return best, sorted(savings, key=lambda saving: saving.price)
 
 
-def _savings(layer: str, options: Sequence[_Option]) -> Iterator[_Saving]:
+def _savings(layer: str, options: Sequence[Option]) -> Iterator[Saving]:
     """The steps along the lower convex hull of harm against cost, from the least harm on. Their prices rise."""
     here = min(options, key=lambda option: option[:2])
     while cheaper := [option for option in options if option.cost < here.cost]:
         prices = [(option.harm - here.harm) / (here.cost - option.cost) for option in cheaper]
-        here = cheaper[prices.index(min(prices))]
-        yield _Saving(min(prices), layer, here.row)
+        before, here = here, cheaper[prices.index(min(prices))]
+        yield Saving(min(prices), here.harm - before.harm, layer, here.row)

@@ -7,7 +7,7 @@ from itertools import accumulate, count
 
 from ..errors import DoesNotFitError
 from ..graph.graph import Graph
-from ..graph.ops import Op
+from ..graph.ops import Op, Window
 from ..plans.rows import Row
 from ..targets import Target
 from .cost import Cost, price
@@ -36,10 +36,18 @@ class Choice:
     spill: int
     cost: Cost  # with the moves that lead up to the layer
     peak: int  # bytes of L1
+    waiting: int  # tensors that could have been spilled
 
     @property
     def row(self) -> Row:
         return Row(**self.job.keys, spill=self.spill)
+
+    @property
+    def effect(self) -> Row:
+        """The most that the row's counts can mean here."""
+        op = self.job.op
+        rows = op.shape.n * op.shape.h if isinstance(op, Window) else op.shape.pixels
+        return Row(spill=self.waiting, slices=rows)
 
 
 @dataclass(frozen=True)
@@ -159,6 +167,6 @@ class _Search:
                             self.failure = failure
                         continue
                     cost = machine.cost.plus(state.machine.cost, -1)
-                    yield _State(machine, (*state.choices, Choice(job, spill, cost, machine.peak)))
+                    yield _State(machine, (*state.choices, Choice(job, spill, cost, machine.peak, waiting)))
                     if row.kernel != "direct":  # Only that kernel gains from more room than it needs.
                         break

@@ -1,43 +1,19 @@
 """What `ttport plan` adds to the search: cheaper number formats, and candidates timed on a device."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 from ..errors import CheckFailed, InputError
 from ..executor import Feed
-from ..graph.ops import Conv, Map, Op
-from ..lowering.elementwise import function
-from ..plans.formats import not_direct
 from ..plans.rows import Row
-from ..targets import Target
-from .cost import PHASES
-from .placement import TILE, TILE_BYTES
 from .planning import Planning
-from .precision import cheapest_formats, output_pcc
+from .precision import cheapest_formats, format_clocks, output_pcc
 from .search import Choice, schedule
 
-_PRODUCTS_PER_CLOCK = 8 * 16 * 16
-_L1_BYTES_PER_CLOCK = 32
 _TRIES, _MARGIN = 3, 0.9
 
 Choices = tuple[Choice, ...]
-
-
-def _format_clocks(target: Target, op: Op, row: Row) -> float:
-    """Roughly, the part of a layer's time that its formats decide."""
-    values = math.prod(op.shape) / target.cores
-    clocks = values * TILE_BYTES[row.dtype or "bfloat16"] / TILE**2 / _L1_BYTES_PER_CLOCK
-    if isinstance(op, Conv | Map):
-        clocks += values / TILE * sum(function(step, bool(row.approximate)).instructions for step in op.steps)
-    if isinstance(op, Conv):
-        if row.kernel == "direct" and not_direct(op, row, target):
-            return math.inf
-        weights = op.weight.numel() * op.groups
-        clocks += weights * op.shape.pixels * PHASES[row.fidelity or ""] / _PRODUCTS_PER_CLOCK / target.cores
-        clocks += weights * TILE_BYTES[row.weights_dtype or ""] / TILE**2 * target.ghz / target.dram_gb_per_s
-    return clocks
 
 
 def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) -> None:
@@ -51,7 +27,7 @@ def search_formats(planning: Planning, feeds: Sequence[Feed], min_pcc: float) ->
         op.name: rows[op.name] if rows[op.name].dtype == "float32" else planning.overrides.row(op)
         for op in graph.layers
     }
-    cost = partial(_format_clocks, planning.target)
+    cost = partial(format_clocks, planning.target)
     aim, emulated_pcc = min_pcc, output_pcc(graph, planning.target, feeds)
     for _ in range(_TRIES):
         planning.rows = cheapest_formats(graph, rows, planning.target, feeds, aim, fixed, cost)

@@ -1,7 +1,7 @@
 """Number formats: the defaults, and the format that every tensor ends up in."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ..errors import InputError
 from ..graph.graph import Graph
@@ -30,10 +30,14 @@ _DIRECT = {
 _MOST_TAPS = 121
 
 
+def _weight_bytes(op: Conv, dtype: str | None, outputs: int) -> int:
+    return op.weight.shape[1] * op.groups * math.prod(op.kernel) * outputs * (2 if dtype == "bfloat16" else 1)
+
+
 def not_direct(op: Conv, row: Row, target: Target) -> str | None:
     """Why the direct conv cannot run this layer with these keys."""
     if not target.has_direct_conv:
-        return f"on the {target.name}"
+        return "where it failed `ttport selftest`" if target.conv_failed else f"on the {target.name}"
     for key, value in row.given().items():
         if value not in _DIRECT.get(key, (value,)):
             return f"with {key} = {value}"
@@ -41,8 +45,7 @@ def not_direct(op: Conv, row: Row, target: Target) -> str | None:
     columns = (
         1 if row.shard == "height" else int(str(row.grid).split("x")[1]) if "x" in (row.grid or "") else target.columns
     )
-    outputs = 32 * math.ceil(op.shape.c / 32 / columns)
-    weight_bytes = channels * taps * outputs * (2 if row.weights_dtype == "bfloat16" else 1)
+    weight_bytes = _weight_bytes(op, row.weights_dtype, 32 * math.ceil(op.shape.c / 32 / columns))
     # A core holds all of its weights at once. One that is asked for by name may try to.
     if (weight_bytes > target.l1_bytes * 0.45 and not row.kernel) or taps > _MOST_TAPS:
         return "for so large a weight"
@@ -76,7 +79,30 @@ def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | No
         default |= Row(accumulate="none", dtype="bfloat16" if default.dtype == "float32" else None)
     elif (row.dtype or default.dtype) == "float32":
         default |= Row(accumulate="fp32")
+    if default.fidelity == "HiFi4":
+        default |= Row(fidelity=target.best_fidelity(row.accumulate or default.accumulate))
     return Row(**{key: value for key, value in default.given().items() if key in keys_of(op)}) | row
+
+
+def upgrades(op: Op, row: Row, target: Target) -> Iterator[Row]:
+    """The next better value of each format key of `row`, as far as the target and the layer's kernel have one."""
+    if isinstance(op, Conv) and op.copies and row.dtype != "bfloat8_b":
+        return
+    widens = isinstance(op, Map) and target.accumulates
+    better: dict[str, dict[object, object]] = {
+        "weights_dtype": {"bfloat4_b": "bfloat8_b", "bfloat8_b": "bfloat16"},
+        "dtype": {"bfloat8_b": "bfloat16"} | ({"bfloat16": "float32"} if widens else {}),
+        "accumulate": {"none": "packer", "packer": "fp32"} if target.accumulates else {},
+        "fidelity": {"LoFi": "HiFi2", "HiFi2": target.best_fidelity("fp32")},
+        "approximate": {True: False},
+    }
+    if row.fidelity == "HiFi4" and target.best_fidelity("fp32") != "HiFi4":
+        better["accumulate"].pop("packer", None)
+    if isinstance(op, Conv) and row.kernel == "direct" and _weight_bytes(op, "bfloat16", 32) > target.l1_bytes * 0.6:
+        del better["weights_dtype"]  # No sharding leaves a core less than one tile of output channels.
+    for key, value in row.given().items():
+        if value in better.get(key, ()):
+            yield Row.model_validate({key: better[key][value]})
 
 
 def tensor_dtypes(graph: Graph, rows: Mapping[str, Row]) -> dict[str, Dtype]:

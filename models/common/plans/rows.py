@@ -46,6 +46,15 @@ class Row(BaseModel):
     def without(self, *keys: str) -> "Row":
         return self.model_copy(update=dict.fromkeys(keys))
 
+    def changes(self, before: "Row") -> "Row":
+        return Row.model_construct(**dict(pair for pair in self.given().items() if pair not in before.given().items()))
+
+    def words(self) -> list[str]:
+        """Each key as `--set` takes it."""
+        return [
+            f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in self.given().items()
+        ]
+
     def __or__(self, other: "Row") -> "Row":
         return self.model_copy(update=other.given())
 

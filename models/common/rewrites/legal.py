@@ -18,15 +18,21 @@ from ..graph.ops import (
     Flatten,
     Input,
     Map,
+    MaxPool,
     Op,
     Resample,
     Select,
     Shape,
     Shuffle,
+    Step,
 )
+from ..limits import COPY_SOURCES, pool_padding
 
 # An average over more pixels than this would gather too much on one core, and sum it in bfloat16.
 _LARGEST_AVERAGE = 64
+_LARGEST_MAXIMUM = 256
+# The input channels of one conv. A core holds them all for each of its pixels, and has weights for them all.
+_WIDEST_CONV = 4096
 
 
 def _whole_groups(channels: int) -> int:
@@ -81,9 +87,11 @@ def transposed_conv_as_shuffle(graph: Graph, op: Op) -> list[Op] | None:
     return [conv, shuffle, *trim]
 
 
-def split_large_average(graph: Graph, op: Op) -> list[Op] | None:
-    """A large average runs along rows, then down columns."""
-    if not isinstance(op, AvgPool) or math.prod(op.kernel) <= _LARGEST_AVERAGE or 1 in op.kernel:
+def split_large_pool(graph: Graph, op: Op) -> list[Op] | None:
+    """A large pool runs along rows, then down columns."""
+    if not isinstance(op, AvgPool | MaxPool) or 1 in op.kernel:
+        return None
+    if math.prod(op.kernel) <= (_LARGEST_AVERAGE if isinstance(op, AvgPool) else _LARGEST_MAXIMUM):
         return None
     along = replace(
         op,
@@ -93,9 +101,73 @@ def split_large_average(graph: Graph, op: Op) -> list[Op] | None:
         kernel=(1, op.kernel[1]),
         stride=(1, op.stride[1]),
         padding=(0, 0, *op.padding[2:]),
+        dilation=(1, op.dilation[1]),
     )
     window = {"kernel": (op.kernel[0], 1), "stride": (op.stride[0], 1), "padding": (*op.padding[:2], 0, 0)}
-    return [along, replace(op, inputs=(along.name,), **window)]  # type: ignore[arg-type]
+    return [along, replace(op, inputs=(along.name,), dilation=(op.dilation[0], 1), **window)]  # type: ignore[arg-type]
+
+
+def pad_before_pool(graph: Graph, op: Op) -> list[Op] | None:
+    """ttnn's pool pads by half a window at most. Where `ceil_mode` or a dilation needs more, the input gets it."""
+    if not isinstance(op, AvgPool | MaxPool):
+        return None
+    top, bottom, left, right = op.padding
+    if max(top, bottom) <= pool_padding(op.kernel[0]) and max(left, right) <= pool_padding(op.kernel[1]):
+        return None
+    x = graph[op.inputs[0]].shape
+    rows, columns = (
+        tuple(min(max(place, 0), size - 1) for place in range(-before, size + after))
+        for size, before, after in ((x.h, top, bottom), (x.w, left, right))
+    )
+    shape, images = x._replace(h=len(rows), w=len(columns)), tuple(range(x.n))
+    added: list[Op] = [
+        Resample(name=f"{op.name}.padded", inputs=op.inputs, shape=shape, images=images, rows=rows, columns=columns)
+    ]
+    # A repeated edge cannot change the maximum of a window without gaps. Any other pool must not see it.
+    if isinstance(op, AvgPool) or op.dilation != (1, 1):
+        inside = op.padded(torch.ones(1, 1, x.h, x.w))
+        lowest = (1 - inside) * torch.finfo(torch.bfloat16).min / 2
+        step, value = (Step("mul"), inside) if isinstance(op, AvgPool) else (Step("add"), lowest)
+        border = Constant(name=f"{op.name}.border", shape=Shape(*value.shape), value=value)
+        added += [
+            border,
+            Map(name=f"{op.name}.masked", inputs=(added[0].name, border.name), shape=shape, steps=(step,)),
+        ]
+    return [*added, replace(op, inputs=(added[-1].name,), padding=(0, 0, 0, 0))]
+
+
+def split_wide_conv(graph: Graph, op: Op) -> list[Op] | None:
+    """A conv of very many channels, such as a classifier's first linear layer, is a sum over runs of them."""
+    if not isinstance(op, Conv) or (source := graph[op.inputs[0]]).shape.c <= _WIDEST_CONV:
+        return None
+    runs = torch.arange(source.shape.c).split(_WIDEST_CONV // 2)
+    weights = op.dense_weight().split(_WIDEST_CONV // 2, 1)
+    ops: list[Op] = []
+    for number, (channels, weight) in enumerate(zip(runs, weights, strict=True)):
+        last, before = number == len(runs) - 1, ops[-1:]
+        picked = _select(op, f"input{number}", source, channels.tolist())
+        # The last part keeps the layer's name, so that a plan's row for the layer still has one.
+        own = {"bias": op.bias} if last else {"name": f"{op.name}.part{number}", "covers": op.layers, "bias": None}
+        part = replace(op, inputs=(picked.name,), weight=weight.contiguous(), groups=1, relu=False, **own)  # type: ignore[arg-type]
+        ops += [picked, part]
+        if before:
+            steps = (Step("add"), Step("relu")) if last and op.relu else (Step("add"),)
+            inputs = (part.name, before[0].name)
+            ops.append(Map(name=f"{op.name}.sum{number}", covers=op.layers, inputs=inputs, shape=op.shape, steps=steps))
+    return ops
+
+
+def nest_long_concat(graph: Graph, op: Op) -> list[Op] | None:
+    """A copy takes only so many tensors."""
+    if not isinstance(op, Concat) or len(op.inputs) <= COPY_SOURCES:
+        return None
+    groups = [op.inputs[first : first + COPY_SOURCES] for first in range(0, len(op.inputs), COPY_SOURCES)]
+    shapes = [op.shape._replace(c=sum(graph[name].shape.c for name in group)) for group in groups]
+    parts = [
+        Concat(name=f"{op.name}.part{number}", covers=op.layers, inputs=group, shape=shape)
+        for number, (group, shape) in enumerate(zip(groups, shapes, strict=True))
+    ]
+    return [*parts, replace(op, inputs=tuple(part.name for part in parts))]
 
 
 def align_moves(graph: Graph, op: Op) -> list[Op] | None:

@@ -27,7 +27,7 @@ def test_the_baseline_is_the_same_network_in_stock_ops(mixed):
 
 def test_it_takes_the_formats_of_the_plan(mixed):
     overrides = {"body": {"fidelity": "HiFi3", "weights_dtype": "bfloat16"}, "up": {"fidelity": "HiFi4"}}
-    _, program = auto_shard_baseline(port(*mixed, "n150", "emulator", overrides))
+    _, program = auto_shard_baseline(port(*mixed, "n150", "emulator", overrides, min_pcc=None))
     for layer, words in (("body", ("HiFi3", "weights_dtype=ttnn.bfloat16")), ("up", ("HiFi4",))):
         own = " ".join(line.code for line in (*program.setup, *program.frame) if line.layer == layer)
         assert all(word in own for word in words)

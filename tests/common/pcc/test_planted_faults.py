@@ -57,7 +57,8 @@ def test_a_healthy_run_blames_nothing(model):
 
 def test_the_tracked_outputs_are_the_production_ones(model):
     ported = model.ported
-    tracked = ported.graph.collect((trial.op, trial.result) for trial, _ in track(ported, ported.example_inputs))
+    trials = track(ported, ported.graph.feed(ported.example_inputs))
+    tracked = ported.graph.collect((trial.op, trial.result) for trial in trials)
     pairs = map(pytree.tree_leaves, (ported.graph.returned(tracked), ported(*ported.example_inputs)))
     assert all(a.equal(b) for a, b in zip(*pairs, strict=True))
 

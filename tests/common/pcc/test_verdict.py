@@ -69,15 +69,16 @@ def test_the_suggestion_cures_a_loss_of_precision(row):
     report = chain({"0": row}).compare()
     assert report.worst_op == "0"
     cure = parse_overrides(list(report.suggestion))
-    assert chain({"0": row | cure["0"]}).compare().worst_op is None
+    assert chain([("0", row), *cure]).compare().worst_op is None
 
 
 def test_a_large_error_is_blamed_in_any_format():
     x = torch.randn(1, 8, 8, 8, generator=torch.Generator().manual_seed(0))
-    ported = port(Function(lambda x: (x + 500) - 500), (x,), backend="emulator")
+    ported = port(Function(lambda x: (x + 500) - 500), (x,), backend="emulator", min_pcc=None)
     report = ported.compare()
     assert [op.verdict for op in report.blamed] == ["lost precision"]
-    cured = port(ported.module, (x,), backend="emulator", overrides=parse_overrides(list(report.suggestion)))
+    cure = parse_overrides(list(report.suggestion))
+    cured = port(ported.module, (x,), backend="emulator", overrides=cure, min_pcc=None)
     assert cured.compare().output_pcc > 0.9999
 
 

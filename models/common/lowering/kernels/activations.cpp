@@ -9,7 +9,8 @@ constexpr uint32_t IN_PLACE = ckernel::ADDR_MOD_7;
 #else
 constexpr uint32_t IN_PLACE = ckernel::ADDR_MOD_3;
 #endif
-constexpr uint32_t ZERO = 9, ONE = 10, MINUS_ONE = 11;  // registers that the hardware fixes
+constexpr uint32_t ZERO = 9, ONE = 10;  // registers that the hardware fixes
+constexpr uint32_t MINUS_ONE = 11;      // by convention only
 
 #pragma GCC diagnostic ignored "-Wunused-variable"
 // An instruction for both groups: A and B are that group's registers, and AT is its place in the tile.
@@ -57,7 +58,9 @@ FUNCTION(mish) {
 
 // 1 / (1 + 2^n 2^f), for a whole n and f within a half. 2^f is the square of a quadratic, to 5e-4.
 template <uint32_t = 0>
-ALWI void sigmoid_init() { SET(12, -1.44269504), SET(13, 118.875092), SET(7, 8.262140), SET(14, 237), reciprocal_init(); }
+ALWI void sigmoid_init() {
+    SET(MINUS_ONE, -1), SET(12, -1.44269504), SET(13, 118.875092), SET(7, 8.262140), SET(14, 237), reciprocal_init();
+}
 FUNCTION(sigmoid) {
     constexpr uint32_t ROUNDER = 0x4B40, MINUS = 0x8000, VERTEX = 0x403A;  // bfloat16: 1.5 * 2^23, and 2.90625
     LOAD(A) MAD(A, A, 12, 13) AT_LEAST(A, ZERO) AT_MOST(A, 14)
@@ -107,20 +110,36 @@ ALWI void hardswish_init() { SET(4, 1.0 / 6), SET(5, 0.5); }
 FUNCTION(hardswish) {
     LOAD(A) MAD(B, A, 4, 5) AT_LEAST(B, ZERO) AT_MOST(B, ONE) MAD(A, A, B, ZERO) STORE(A)
 }
+
+// A tile is four faces of 16 rows in Dst, and one pass takes 8 of those rows. Only the first ROWS pixels of the tile,
+// a multiple of 8, need be right.
+template <uint32_t ROWS>
+constexpr bool needed(uint32_t at) { return at / 32 * 16 + at % 16 < ROWS; }
+
+// PASSES of them fit the math core's instruction cache. More than that run as a loop.
+template <uint32_t ROWS, uint32_t PASSES, auto FIRST_HALF, auto SECOND_HALF>
+ALWI void on_tile(uint32_t tile) {
+    constexpr uint32_t END = ROWS <= 16 ? 16 + ROWS : 32 + ROWS;
+    constexpr uint32_t UNROLLED = ROWS / 4 <= PASSES ? END : ROWS == 32 ? 8 * PASSES : 8;
+    _llk_math_eltwise_sfpu_start_(tile);
+#pragma GCC unroll 1
+    for (uint32_t first = 0; first < END; first += UNROLLED) {
+#pragma GCC unroll 4
+        for (uint32_t row = 0; row < UNROLLED; row += 8) {
+            if (ROWS == 32 || needed<ROWS>(first + row)) FIRST_HALF(), SECOND_HALF();
+            TTI_INCRWC(0, 8, 0, 0);
+        }
+    }
+    _llk_math_eltwise_sfpu_done_();
+}
 }  // namespace own
 #endif
 
 #define OWN_INIT(name, parameter) MATH((_llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>(), own::name##_init<parameter>()))
-// Only the first ROWS rows of the tile, a multiple of 8, need be right.
-#define OWN_EIGHT(name, at) if constexpr (at / 32 * 16 + at % 16 < ROWS) own::name<at>(), own::name<at + 4>();
-#define OWN_FACE(name, at) OWN_EIGHT(name, (at)) OWN_EIGHT(name, (at + 8))
 #ifdef TRISC_MATH
-#define OWN_CALL(name, tile)                                                     \
-    _llk_math_eltwise_sfpu_start_(tile);                                         \
-    OWN_FACE(name, 0) OWN_FACE(name, 16) OWN_FACE(name, 32) OWN_FACE(name, 48) \
-    _llk_math_eltwise_sfpu_done_()
+#define OWN_CALL(name, tile, passes) own::on_tile<ROWS, passes, own::name<0>, own::name<4>>(tile)
 #else
-#define OWN_CALL(name, tile)
+#define OWN_CALL(name, tile, passes)
 #endif
 #undef FOR
 #undef LOAD

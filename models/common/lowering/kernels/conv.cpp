@@ -64,6 +64,8 @@ ALWI void await(uint32_t count) {
 ALWI void start() {
     weights = get_local_cb_interface(WEIGHTS).fifo_rd_ptr - 1, strips = get_local_cb_interface(STRIPS).fifo_rd_ptr - 1;
     awaited = ONES;
+    // The start-up code configured the unpackers with RISC-V stores, which Tensix instructions can overtake.
+    TTI_STALLWAIT(p_stall::STALL_UNPACK | p_stall::STALL_THCON | p_stall::STALL_CFG, p_stall::TRISC_CFG);
     TTI_SETADCZW(p_setadc::UNP_AB, 0, 0, 0, 0, 0b1111);
     TTI_SETADCXX(p_setadc::UNP_A, 1023, 0);
 }
@@ -240,6 +242,8 @@ ALWI void cut() {
             TTI_MOP(1, 0, 0);
             if (++tile == SECTION) tile = 0, tile_regs_release();
         }
+        // Nothing orders the four packers' writes, so the part that is to be overwritten must land first.
+        if constexpr (LENGTH % 64) TTI_STALLWAIT(p_stall::STALL_PACK, p_stall::PACK);
     }
     packed = tile;
 }
