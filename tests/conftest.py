@@ -154,7 +154,8 @@ def plant(monkeypatch, tmp_path):
     monkeypatch.setattr(sources, "KERNELS", folder)
 
     def change(name, old, new):
-        assert old in (text := (folder / name).read_text())
+        text = (folder / name).read_text()
+        assert old in text
         (folder / name).write_text(text.replace(old, new))
 
     return change

@@ -154,7 +154,7 @@ def drifting():
     """Forty convs that each lose a little, in a network that makes much of small errors."""
     layers = [layer for _ in range(40) for layer in (nn.Conv2d(32, 32, 1, bias=False), nn.Tanh())]
     for conv in layers[::2]:
-        nn.init.normal_(conv.weight, std=1.9 / 32**0.5)
+        nn.init.normal_(conv.weight, std=1.55 / 32**0.5)
     return nn.Sequential(*layers), (torch.randn(1, 32, 8, 8),)
 
 

@@ -115,3 +115,16 @@ def test_a_loud_channel_leaves_its_neighbours_right(three_frames, gain, after):
 def test_nearest_upsampling_picks_torchs_pixels(three_frames, network, before, after):
     module = network(lambda _, x: F.interpolate(x, after))
     assert all(torch.equal(*pair) for pair in three_frames(module, (1, 8, before, before)))
+
+
+@pytest.mark.parametrize(
+    ("conv", "shape"),
+    [
+        (lambda: nn.Conv2d(40, 3, 3, padding=1), (2, 40, 20, 1)),  # too many runs of pixels for ttnn's reader
+        (lambda: nn.Conv2d(3, 16, 14, 14), (40, 3, 14, 14)),
+        (lambda: nn.Conv2d(1433, 22, 5, padding=2), (1, 1433, 3, 3)),  # more weights than a core holds
+        (lambda: nn.Sequential(nn.ReLU(), nn.Conv2d(1200, 5, 3)), (1, 1200, 5, 5)),  # too long a sum for bfloat16
+    ],
+)
+def test_convs_of_odd_proportions(three_frames, conv, shape):
+    assert all(agreement(*pair).error < 0.015 for pair in three_frames(conv(), shape))

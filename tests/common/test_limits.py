@@ -93,7 +93,7 @@ def compiled(tmp_path_factory, network):
     convs = nn.ModuleList(nn.Conv2d(32, 32, 3) for _ in functions)
     module = network(lambda self, x: [f(conv(x)) for f, conv in zip(functions, self.convs, strict=True)], convs=convs)
     overrides = {"*": {"shard": "height", "grid": 1}, "mish@2": {"approximate": True}}
-    cache, x = tmp_path_factory.mktemp("kernels"), torch.randn(1, 32, 7, 12)  # 58 slots: one tile and part of another
+    cache, x = tmp_path_factory.mktemp("kernels"), torch.randn(1, 32, 6, 12)  # 46 slots: a tile and a half
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TT_METAL_CACHE", str(cache))
         with port(module, (x,), backend="mock", overrides=overrides, min_pcc=None) as ported:
@@ -107,3 +107,39 @@ def compiled(tmp_path_factory, network):
     found = {core: list(cache.glob(f"**/kernels/**/trisc{n}.elf")) for n, core in enumerate(["unpack", "math", "pack"])}
     assert all(len(paths) == len(functions) for paths in found.values())
     return {core: list(map(instructions, paths)) for core, paths in found.items()}
+
+
+def stalls(instruction, blocked, until):
+    """Whether it is a STALLWAIT with these bits of its block mask and of its condition mask."""
+    _, name, operands = instruction
+    masks = list(map(int, operands.split(","))) if name == "ttstallwait" else [0, 0]
+    return masks[0] & blocked == blocked and masks[1] & until == until
+
+
+@pytest.mark.slow
+@pytest.mark.mock
+def test_the_first_unpack_waits_for_the_risc_vs_configuration(compiled):
+    for code in compiled["unpack"]:
+        first = [name for _, name, _ in code].index("ttunpacr")
+        assert any(stalls(instruction, blocked=1 << 3, until=1 << 13) for instruction in code[:first])
+
+
+@pytest.mark.slow
+@pytest.mark.mock
+def test_a_strip_is_written_before_the_next_one_overlaps_it(compiled):
+    for code in compiled["pack"]:
+        tensix = [instruction for instruction in code if instruction[1].startswith("tt")]
+        strip = [name for _, name, _ in tensix].index("ttmop")
+        assert stalls(tensix[strip + 1], blocked=1 << 2, until=0b1111 << 3)
+
+
+@pytest.mark.slow
+@pytest.mark.mock
+def test_each_activations_loop_fits_the_math_cores_cache(compiled):
+    for code in compiled["math"]:
+        jumps = ((at, re.search(r"(\w+) <", operands)) for at, name, operands in code if name[0] == "b" or name == "j")
+        loops = [range(int(to[1], 16), at + 4, 4) for at, to in jumps if to and int(to[1], 16) < at]
+        vector = [at for at, name, _ in code if name.startswith("sfp")]
+        assert 40 < len(vector) <= 2 * limits.MATH_CACHE_INSTRUCTIONS  # for a whole tile, and for half of one
+        stores = {at for at, name, _ in code if name == "sfpstore"}
+        assert min(len(loop) for loop in loops if stores.intersection(loop)) <= limits.MATH_CACHE_INSTRUCTIONS

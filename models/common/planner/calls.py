@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..limits import HALO_PIXELS
 from .cost import PHASES, Work
 from .placement import TILE, TILE_BYTES, Placement, parts, round_up
 from .windows import Geometry, halo_pixels
@@ -32,6 +33,11 @@ class WindowCall:
         """Each core's input with its neighbours' borders, which ttnn makes first."""
         pixels = halo_pixels(self.geometry, self.result.height)
         return self.source._replace(height=pixels).as_layout("row_major")
+
+    @property
+    def overflow(self) -> int:
+        """The bytes by which the call outgrows ttnn's own tables, however much L1 is free."""
+        return max(0, self.halo.height - HALO_PIXELS) * 2 * self.halo.width
 
     @property
     def halo_buffers(self) -> int:
@@ -120,6 +126,19 @@ class ConvCall(WindowCall):
     @property
     def blocks(self) -> int:
         return self.geometry.kernel[0] if self.shard == "height" else self.source.grid.across
+
+    @cached_property
+    def overflow(self) -> int:
+        """ttnn leaves its reader two bytes a pixel, and lists four for each block and each evenly spaced run."""
+        geometry = self.geometry
+        run = geometry.out(1)
+        if geometry.padded(1) * geometry.stride[0] == run * geometry.stride[1]:
+            run *= geometry.out(0) * (
+                geometry.images if geometry.padded(0) == geometry.out(0) * geometry.stride[0] else 1
+            )
+        lists = self.m // self.block_h * min(self.block_h, 2)  # Two readers share a block of several tiles.
+        needed = 4 * (parts(min(self.result.height, geometry.pixels_out), run) + 2 * lists)
+        return max(super().overflow, needed - 2 * self.result.height)
 
     @cached_property
     def subblock(self) -> tuple[int, int]:

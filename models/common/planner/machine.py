@@ -10,7 +10,6 @@ from functools import lru_cache
 
 from ..graph.graph import Graph
 from ..graph.ops import Concat, Conv, Map, Op, Select, Shape
-from ..limits import HALO_PIXELS
 from ..lowering.elementwise import function
 from ..plans.rows import Row
 from ..targets import Target
@@ -156,8 +155,8 @@ class Machine(Memory):
         if call.is_matmul:
             scratch = source if consume else None
         else:
-            if (excess := call.halo.height - HALO_PIXELS) > 0:
-                raise DoesNotFit(excess * 2 * call.halo.width, self.in_l1)
+            if call.overflow:
+                raise DoesNotFit(call.overflow, self.in_l1)
             scratch = self._reserve(f"{op.name} (halo)", 0, call.halo)
             self._launch(Priced(), call.halo_buffers)
             if consume:

@@ -16,6 +16,7 @@ _DEFAULTS = {
     "fast": Row(dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="LoFi", accumulate="packer", approximate=True),
 }
 _EXACT = Row(fidelity="HiFi4")
+_LONGEST_SUM = 4096
 
 
 # What the direct conv allows of the keys that it cannot take in full.
@@ -74,7 +75,9 @@ def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | No
     default = _DEFAULTS[preset] | (suited or Row()) | (_EXACT if isinstance(op, Conv) and op.copies else Row())
     if isinstance(op, Conv):
         kernel = kernel_for(op, (suited or Row()) | row, target)
-        default |= Row(kernel=kernel, accumulate="fp32" if kernel == "direct" else None)
+        # With few output channels one core sums a whole window, and so long a sum in bfloat16 is 3% off.
+        long_sum = op.weight[0].numel() > _LONGEST_SUM and op.shape.c <= 64
+        default |= Row(kernel=kernel, accumulate="fp32" if kernel == "direct" or long_sum else None)
     if not target.accumulates:
         default |= Row(accumulate="none", dtype="bfloat16" if default.dtype == "float32" else None)
     elif (row.dtype or default.dtype) == "float32":

@@ -31,8 +31,9 @@ from ..limits import COPY_SOURCES, pool_padding
 # An average over more pixels than this would gather too much on one core, and sum it in bfloat16.
 _LARGEST_AVERAGE = 64
 _LARGEST_MAXIMUM = 256
-# The input channels of one conv. A core holds them all for each of its pixels, and has weights for them all.
-_WIDEST_CONV = 4096
+# The input channels of one conv, which a core holds for each of its pixels, and the values of one window, for each of
+# which it holds a tile's width of weights.
+_WIDEST_CONV, _LONGEST_WINDOW = 4096, 19_000
 
 
 def _whole_groups(channels: int) -> int:
@@ -138,10 +139,14 @@ def pad_before_pool(graph: Graph, op: Op) -> list[Op] | None:
 
 def split_wide_conv(graph: Graph, op: Op) -> list[Op] | None:
     """A conv of very many channels, such as a classifier's first linear layer, is a sum over runs of them."""
-    if not isinstance(op, Conv) or (source := graph[op.inputs[0]]).shape.c <= _WIDEST_CONV:
+    if not isinstance(op, Conv):
         return None
-    runs = torch.arange(source.shape.c).split(_WIDEST_CONV // 2)
-    weights = op.dense_weight().split(_WIDEST_CONV // 2, 1)
+    source, taps = graph[op.inputs[0]], math.prod(op.kernel)
+    most = min(_WIDEST_CONV, _LONGEST_WINDOW // taps)
+    if source.shape.c <= max(most, 32):
+        return None
+    length = max(32, most // 64 * 32)
+    runs, weights = torch.arange(source.shape.c).split(length), op.dense_weight().split(length, 1)
     ops: list[Op] = []
     for number, (channels, weight) in enumerate(zip(runs, weights, strict=True)):
         last, before = number == len(runs) - 1, ops[-1:]

@@ -122,14 +122,15 @@ ALWI void on_tile(uint32_t tile) {
     constexpr uint32_t END = ROWS <= 16 ? 16 + ROWS : 32 + ROWS;
     constexpr uint32_t UNROLLED = ROWS / 4 <= PASSES ? END : ROWS == 32 ? 8 * PASSES : 8;
     _llk_math_eltwise_sfpu_start_(tile);
-#pragma GCC unroll 1
-    for (uint32_t first = 0; first < END; first += UNROLLED) {
+    uint32_t first = 0;
+    if constexpr (UNROLLED < END) asm volatile("" : "+r"(first));  // The compiler would unroll a loop that it can count.
+    do {
 #pragma GCC unroll 4
         for (uint32_t row = 0; row < UNROLLED; row += 8) {
             if (ROWS == 32 || needed<ROWS>(first + row)) FIRST_HALF(), SECOND_HALF();
             TTI_INCRWC(0, 8, 0, 0);
         }
-    }
+    } while ((first += UNROLLED) != END);
     _llk_math_eltwise_sfpu_done_();
 }
 }  // namespace own

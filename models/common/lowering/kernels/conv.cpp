@@ -228,7 +228,8 @@ ALWI void finish() {}
 #ifdef TRISC_PACK
 uint32_t packed;  // tiles of this band's strips
 
-ALWI void start() {}
+// As for the unpackers: the start-up code's RISC-V stores must have landed.
+ALWI void start() { TTI_STALLWAIT(p_stall::STALL_PACK | p_stall::STALL_THCON | p_stall::STALL_CFG, p_stall::TRISC_CFG); }
 ALWI void begin_cuts() { packed = 0; }
 // A strip's last tile runs on into the next strip, which then overwrites that part.
 template <uint32_t FROM, uint32_t STRIDE, uint32_t COUNT, uint32_t LENGTH, uint32_t TO>
