@@ -13,11 +13,11 @@ from ttport import port
 from ttport.cli.options import parse_overrides
 from ttport.common import toolchain
 from ttport.common.device.opening import Opening
-from ttport.common.lowering import sources
+from ttport.common.hardware.targets import TARGETS
+from ttport.common.kernels import sources
 from ttport.common.metrics import pcc
 from ttport.common.notices import warn_once
 from ttport.common.settings import Settings
-from ttport.common.targets import TARGETS
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -150,8 +150,8 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture
 def plant(monkeypatch, tmp_path):
     """Changes the source of one of ttport's kernels."""
-    folder = shutil.copytree(sources.KERNELS, tmp_path / "kernels")
-    monkeypatch.setattr(sources, "KERNELS", folder)
+    folder = shutil.copytree(sources.FOLDER, tmp_path / "kernels")
+    monkeypatch.setattr(sources, "FOLDER", folder)
 
     def change(name, old, new):
         text = (folder / name).read_text()

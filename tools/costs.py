@@ -22,14 +22,17 @@ from ttport.cli import options
 from ttport.cli.networks import load_network, shape_only
 from ttport.common.bench.measure import layer_times
 from ttport.common.files import write_text
-from ttport.common.planner import cost
-from ttport.common.planner.calls import ConvCall, PoolCall, WindowCall
-from ttport.common.planner.machine import Machine
-from ttport.common.planner.placement import TILE, Grid, Placement
+from ttport.common.hardware.targets import TARGETS
+from ttport.common.kernels.halo.call import WindowCall
+from ttport.common.kernels.registry import MOVERS
+from ttport.common.kernels.ttnn_conv.call import ConvCall
+from ttport.common.kernels.ttnn_pool.call import PoolCall
+from ttport.common.machine import cost
+from ttport.common.machine.machine import Machine
+from ttport.common.machine.placement import TILE, Grid, Placement
+from ttport.common.machine.windows import Geometry
 from ttport.common.planner.search import schedule
-from ttport.common.planner.windows import Geometry
 from ttport.common.settings import Settings
-from ttport.common.targets import TARGETS
 
 Sample = tuple[Sequence[cost.Work], float]  # the kernels of one layer, and their clocks
 
@@ -43,7 +46,7 @@ app = typer.Typer(add_completion=False)
 class _Recorder(Machine):
     works: list[cost.Work]
 
-    def on_launch(self, works: Sequence[cost.Work]) -> None:
+    def on_launch(self, works: Sequence[cost.Work], circular_buffers: int) -> None:
         self.works += works
 
 
@@ -61,7 +64,8 @@ def record(
     settings = Settings("simulator", preset=preset, overrides=options.parse_overrides(overrides), replan=True)
     ported = load_network(model, shape_only(model, None), size, batch).port(settings)
     choices = schedule(ported.graph, ported.planning.rows, ported.target, prefer)
-    clocks, recorder = layer_times(ported, choices, 1), _Recorder(ported.graph, ported.planning.rows, ported.target)
+    clocks = layer_times(ported, choices, 1)
+    recorder = _Recorder(ported.graph, ported.planning.rows, ported.target, MOVERS)
     with samples.open("a") as file:
         for choice in choices:
             recorder.works = []
@@ -142,16 +146,17 @@ def _fit(rates: dict[str, Any], samples: Sequence[Sample], where: str) -> None:
 
 @app.command()
 def fit(samples: Path, profiler_rows: Path) -> None:
-    """Rewrite rates.toml."""
-    document = tomlkit.parse(cost.RATES.read_text(encoding="utf-8"))
-    rates = document.unwrap()
+    """Rewrite each kernel's rates.toml."""
+    rates = cost.all_rates()
     _fit(rates["simulator"], [json.loads(line) for line in samples.read_text().splitlines()], "Simulator")
     _fit(rates["silicon"], list(_silicon(profiler_rows)), "Silicon")
-    for where, kinds in rates.items():
-        for kind, units in kinds.items():
-            for unit, row in units.items():
-                document[where][kind][unit].update(row)  # type: ignore[index,union-attr]
-    write_text(cost.RATES, document.as_string())
+    for path in cost.RATE_FILES:
+        document = tomlkit.parse(path.read_text(encoding="utf-8"))
+        for where, kinds in document.items():
+            for kind, units in kinds.items():
+                for unit, row in units.items():
+                    row.update(rates[where][kind][unit])
+        write_text(path, document.as_string())
 
 
 if __name__ == "__main__":

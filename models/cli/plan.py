@@ -33,8 +33,9 @@ def command(
     settings = replace(settings, replan=True, min_pcc=settings.min_pcc if min_pcc is None else None)
 
     from ..common.bench.measure import layer_times
-    from ..common.planner.tuning import fastest_measured, search_formats
+    from ..common.planner.tuning import fastest_measured
     from ..common.plans.plan import write_plan
+    from ..common.precision.searching import search_formats
     from .networks import load_network, shape_only
     from .planned import confirm, summary
 

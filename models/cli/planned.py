@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..common.device.client import Worker
+from ..common.device.executor import as_arrays
 from ..common.device.opening import Opening
 from ..common.planner.search import Choice
 from ..common.port import Ported
@@ -38,7 +39,7 @@ def confirm(ported: Ported, choices: Sequence[Choice], wanted: bool) -> bool:
     print("Running it on ttnn's mock device. Kernels that are new to this machine take a few seconds each.", flush=True)
     with Worker(opening) as worker:
         worker.load(ported.lowered(tuple(choices)))
-        worker.submit([ported.graph.feed(ported.example_inputs)])
+        worker.submit([as_arrays(ported.graph.feed(ported.example_inputs), worker.program)])
         worker.collect()
     print("Checked: it ran on the mock device.")
     return True

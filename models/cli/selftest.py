@@ -6,7 +6,7 @@ from typer import Option
 
 from ..common import toolchain
 from ..common.errors import CheckFailed, InputError
-from ..common.targets import usual_target
+from ..common.hardware.targets import usual_target
 from . import options
 
 

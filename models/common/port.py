@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,24 +14,27 @@ from . import toolchain
 from .device.client import Worker
 from .device.executor import DeviceExecutor
 from .device.opening import Opening
+from .device.own import as_opened, runner_on
 from .emulator.executor import Emulator
 from .errors import InputError, nearest
 from .executor import Executor
 from .graph.graph import Graph
 from .graph.trace import evaluation_copy, trace
-from .lowering.lower import lower
-from .lowering.program import Program
+from .hardware.targets import Target, usual_target
+from .interpreter.device import Interpreter
 from .notices import tell
-from .planner.checking import Precision, check_precision
+from .pcc.report import Report
+from .pcc.tracker import compare
+from .planner.lower import lower
 from .planner.planning import Planning, Recipe
 from .planner.search import Choice
 from .plans.plan import Plan
+from .precision.checking import Precision, check_precision
+from .program.program import Program
+from .program.runner import Runner
 from .selftest.outcome import known_failures
+from .selftest.run import TRACE
 from .settings import MinPcc, Overrides, Settings
-from .targets import Target, usual_target
-
-if TYPE_CHECKING:
-    from .pcc.report import Report
 
 PortedT = TypeVar("PortedT", bound="Ported")
 
@@ -84,8 +87,6 @@ class Ported:
             self.backend = "card" if toolchain.cards() or device else "emulator"
         self.target: Target = usual_target(self.settings.target, self.settings.device_id)
         if device:
-            from .device.runner import as_opened
-
             self.target = as_opened(self.target, device)
         self._open = ExitStack()
         self._precision: Precision | None = None
@@ -114,7 +115,7 @@ class Ported:
     def planning(self) -> Planning:
         """With the number formats checked, and raised where they had to be."""
         planning = self._planning_of(self.part)
-        idle = next(planning.overrides.idle(planning.graph.layers), None)
+        idle = next(planning.overrides.idle(planning.graph.layers, planning.rows), None)
         if self.part and (idle or self.settings.plan):
             self._planning_of(None)  # A part leaves out the rows and overrides of the rest, which must hold there.
         if idle:
@@ -156,11 +157,11 @@ class Ported:
         if self.backend == "mock" or (opening.lacks() and not self._device):
             return opening
         failed = known_failures(opening, self._device, run_missing=self.backend == "card" and bool(toolchain.cards()))
-        if "conv" in failed and not self.target.conv_failed:
-            self.target = replace(self.target, conv_failed=True)
+        if (kernels := tuple(sorted(failed - {TRACE}))) != self.target.failed:
+            self.target = replace(self.target, failed=kernels)
             for stale in ("planning", "plan", "program"):
                 vars(self).pop(stale, None)
-        return replace(opening, target=self.target, traced=traced and "trace" not in failed)
+        return replace(opening, target=self.target, traced=traced and TRACE not in failed)
 
     @cached_property
     def worker(self) -> Worker:
@@ -176,13 +177,14 @@ class Ported:
         if self.backend == "emulator":
             rows = self.plan.layers
             return self._emulator.with_rows(rows) if self._emulator else Emulator(self.graph, rows, self.target)
+        if self.backend == "interpreter":
+            runner = Runner(Interpreter(self.target), self.program, bool(self.settings.trace))
+            return DeviceExecutor(self.graph, runner, runner.device.chips)
         if not self._device:
             worker = self.worker
             return DeviceExecutor(self.graph, worker, worker.opening.chips)
-        from .device.runner import Runner
-
         opening = self.opening()
-        runner = Runner(self._device, self.program, opening.traced, guarded=opening.guarded)
+        runner = runner_on(self._device, self.program, opening.traced, opening.guarded)
         self._open.callback(runner.close)
         return DeviceExecutor(self.graph, runner, self.target.chips)
 
@@ -204,10 +206,8 @@ class Ported:
         (outputs,) = self.stream([inputs])
         return outputs
 
-    def compare(self, *inputs: Tensor, min_pcc: float | None = None) -> "Report":
+    def compare(self, *inputs: Tensor, min_pcc: float | None = None) -> Report:
         """The per-op PCC report. It passes if the outputs reach `min_pcc`, which is by default the port's own."""
-        from .pcc.tracker import compare
-
         floor = self.settings.floor if min_pcc is None else min_pcc
         return compare(self, tuple(self._checked(inputs or self.example_inputs)), floor)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from .errors import InputError
 
-BACKENDS = ("auto", "card", "simulator", "emulator", "reference", "mock")
+BACKENDS = ("auto", "card", "simulator", "emulator", "reference", "mock", "interpreter")
 PRESETS = {"accurate": 0.99, "fast": 0.9}  # each with its floor for the outputs' PCC
 
 # Keys by glob. As pairs, a glob can come more than once.

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..common import rewrites
 from ..common.planner.planning import Recipe
+from ..common.planner.rewriting import DEFAULT
 from ..common.port import Ported
 from ..common.settings import Settings
 from .reference import SIZE, UNet, check_size
@@ -16,7 +16,7 @@ _FORMATS = {"*": {"fidelity": "LoFi"}, "conv": {"fidelity": "HiFi2"}}
 
 RECIPE = Recipe(
     # A decoder's concat is twice the size of its skip, and at 480x640 would not stay in L1.
-    rewrites=(*rewrites.DEFAULT, "split_concat_conv"),
+    rewrites=(*DEFAULT, "split_concat_conv"),
     formats={"accurate": _FORMATS, "fast": _FORMATS},
     plans=Path(__file__).with_name("plans"),
     name="unet",

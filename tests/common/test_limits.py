@@ -11,11 +11,11 @@ from ttport import port
 from ttport.cli.networks import load_network
 from ttport.common import limits, toolchain
 from ttport.common.errors import DoesNotFitError
+from ttport.common.hardware.targets import TARGETS
 from ttport.common.planner.tuning import search_formats
 from ttport.common.plans.formats import upgrades
 from ttport.common.plans.rows import Row
 from ttport.common.settings import Settings
-from ttport.common.targets import TARGETS
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

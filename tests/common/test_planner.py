@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from ttport import port
 from ttport.common.errors import DoesNotFitError
+from ttport.common.machine.cost import price
 from ttport.common.planner import planning
-from ttport.common.planner.cost import price
 from ttport.common.planner.search import schedule
 from ttport.common.planner.tuning import fastest_measured
 from ttport.common.settings import Settings

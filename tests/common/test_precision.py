@@ -6,11 +6,11 @@ from torch import nn
 from ttport.common.emulator.executor import Emulator
 from ttport.common.errors import CheckFailed
 from ttport.common.graph.trace import trace
+from ttport.common.hardware.targets import TARGETS
 from ttport.common.metrics import pcc
-from ttport.common.planner.precision import cheapest_formats
 from ttport.common.plans.formats import with_formats
 from ttport.common.plans.rows import Row
-from ttport.common.targets import TARGETS
+from ttport.common.precision.cheapest import cheapest_formats
 
 PRICES = {"bfloat4_b": 1, "bfloat8_b": 2, "bfloat16": 4, "LoFi": 1, "HiFi2": 2, "HiFi4": 4, "fp32": 1, False: 1}
 

@@ -10,11 +10,11 @@ from ttport import CheckFailed, DeviceError, InputError, port
 from ttport.cli.main import main
 from ttport.common import toolchain
 from ttport.common.device.opening import Opening
+from ttport.common.hardware.targets import TARGETS
 from ttport.common.metrics import pcc
 from ttport.common.plans.plan import write_plan
 from ttport.common.selftest import record, run
 from ttport.common.selftest.cases import KERNELS, case_of
-from ttport.common.targets import TARGETS
 
 CONV = nn.Sequential(nn.Conv2d(32, 64, 3), nn.Mish()), (torch.randn(1, 32, 12, 12),)
 

@@ -3,7 +3,7 @@ import re
 import pytest
 from ttport.common import toolchain
 from ttport.common.device.opening import Opening
-from ttport.common.targets import TARGETS
+from ttport.common.hardware.targets import TARGETS
 
 COMPILER = "compiler/bin/riscv-tt-elf-g++"
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..device.client import Worker
+from ..device.executor import as_arrays
 from ..errors import CheckFailed, InputError
 from ..executor import Feed
 from ..graph.graph import Graph
@@ -45,7 +46,7 @@ def _on_device(ported: Ported, worker: Worker, graph: Graph, repeats: int) -> Re
     feed, images = graph.feed(ported.example_inputs), _images(ported)
     timing = timed(worker, feed, repeats)
     result: Result = {"output_pcc": _checked(ported, graph, timing.outputs)}
-    result["host_layout_ms"] = 1e3 * worker.probe("layout_seconds", feed, 10) / images
+    result["host_layout_ms"] = 1e3 * worker.probe("layout_seconds", as_arrays(feed, worker.program), 10) / images
     if timing.total is None:
         return {**result, "note": NOT_LOCK_STEP}
     if ported.backend == "card":

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..device.client import Worker
+from ..device.executor import as_arrays, as_tensors
 from ..errors import InputError
 from ..executor import Feed
 from ..planner.search import Choice
@@ -23,12 +24,14 @@ class Timing(NamedTuple):
 
 def timed(worker: Worker, feed: Feed, repeats: int) -> Timing:
     """A card first runs a pass that is not counted, to compile. The simulator's clock stands still for host work."""
+    arrays = as_arrays(feed, worker.program)
     if worker.opening.backend == "card":
-        worker.submit([feed])
+        worker.submit([arrays])
         worker.collect()
-        seconds, outputs = worker.probe("frame_seconds", dict(feed), repeats)
-        return Timing(seconds, worker.probe("layer_seconds", _LAYER_REPEATS), outputs)
-    layers, outputs = worker.probe("layer_clocks", dict(feed))
+        seconds, outputs = worker.probe("frame_seconds", arrays, repeats)
+        return Timing(seconds, worker.probe("layer_seconds", _LAYER_REPEATS), as_tensors(outputs))
+    layers, outputs = worker.probe("layer_clocks", arrays)
+    outputs = as_tensors(outputs)
     return Timing(sum(layers.values()), layers, outputs) if worker.probe("is_lock_step") else Timing(None, {}, outputs)
 
 

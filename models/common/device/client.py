@@ -14,15 +14,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from torch import Tensor
+import numpy as np
 
 from .. import toolchain
 from ..errors import DeviceError, InputError
-from ..executor import Feed
-from ..lowering.program import Program
 from ..notices import warn_once
-from .exchange import Trays, Whereabouts
+from ..program.program import Program
+from ..program.runner import Arrays
 from .opening import Opening
+from .worker.exchange import Trays, Whereabouts, packed
 
 DEPTH = 2  # submissions that may be under way
 
@@ -53,11 +53,9 @@ class Worker:
 
     def __init__(self, opening: Opening) -> None:
         self.opening, self.patience = opening, _patience(opening.backend)
-        variables = {
-            **os.environ,
-            **opening.environment(),
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        }
+        variables, python = {**os.environ, **opening.environment()}, toolchain.ttnn_python()
+        if python == Path(sys.executable):  # Then ttnn may be where only this process's path leads.
+            variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         if mismatch := toolchain.sfpi_mismatch():
             warn_once(mismatch)
         stack = ExitStack()
@@ -72,7 +70,7 @@ class Worker:
         descriptors = [theirs.fileno(), *self._memories]
         with theirs, self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.worker", *map(str, descriptors)],
+                [str(python), Path(__file__).with_name("worker") / "start.py", *map(str, descriptors)],
                 env={"TT_METAL_LOGS_PATH": folder} | {key: text for key, text in variables.items() if text is not None},
                 cwd=folder,
                 pass_fds=descriptors,
@@ -84,7 +82,7 @@ class Worker:
         stack.callback(self._connection.close)
         self._unanswered = 0
         self.last_words = ""  # all that the process printed, once it has hung or aborted
-        self._send("open", opening)
+        self._send("open", opening.backend, opening.chips, opening.options())
 
     def __enter__(self) -> "Worker":
         return self
@@ -97,7 +95,7 @@ class Worker:
             raise DeviceError(f"The {self.opening.backend} is closed.")
         self._unanswered += 1
         with suppress(ConnectionError):  # The answer says why.
-            self._connection.send_bytes(pickle.dumps((method, arguments)))
+            self._connection.send_bytes(packed((method, arguments)))
 
     def _failure(self, what: str) -> DeviceError:
         layer = self._whereabouts.layer.strip("\0") or "start-up"
@@ -135,21 +133,23 @@ class Worker:
 
     def load(self, program: Program) -> None:
         trays = (DEPTH + 1) * self.opening.chips
-        self._inputs, self._outputs = map(Trays, self._memories[1:], (program.inputs, program.outputs), (trays, trays))
-        deque(self._ask("load", program, trays), 0)
+        self._inputs = Trays(self._memories[1], program.inputs, trays, as_bits=True)
+        self._outputs = Trays(self._memories[2], program.outputs, trays, as_bits=False)
+        self.program = program
+        deque(self._ask("load", program.as_calls(), trays, self.opening.traced, self.opening.guarded), 0)
 
-    def submit(self, feeds: Sequence[Feed]) -> None:
+    def submit(self, feeds: Sequence[Arrays]) -> None:
         self._inputs.put(feeds)
         self._send("submit", len(feeds))
 
-    def collect(self) -> list[Feed]:
+    def collect(self) -> list[Arrays]:
         deque(self._ask("collect"), 0)
-        return [{name: x.clone() for name, x in tray.items()} for tray in self._outputs.take(self.opening.chips)]
+        return [{name: x.copy() for name, x in tray.items()} for tray in self._outputs.take(self.opening.chips)]
 
-    def tap(self, feed: Feed) -> Iterator[tuple[str, Tensor]]:
+    def tap(self, feed: Arrays) -> Iterator[tuple[str, np.ndarray]]:
         return self._ask("tap", dict(feed))
 
     def probe(self, name: str, *arguments: Any) -> Any:
-        """The result of a function of `probes.py`."""
+        """The result of a function of `worker/probes.py`."""
         (result,) = self._ask("probe", name, *arguments)
         return result

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .. import toolchain
 from ..errors import InputError
-from ..targets import Target
+from ..hardware.targets import TARGETS, Target
 
 TRACE_BYTES = 96 << 20
 GRAYSKULL = (
@@ -26,6 +26,13 @@ class Opening:
     def chips(self) -> int:
         """The simulator aborts on a mesh, so it stands for one chip of a board."""
         return 1 if self.backend == "simulator" else self.target.chips
+
+    def options(self) -> dict[str, int]:
+        """For `ttnn.open_mesh_device`."""
+        options = {"num_command_queues": 2, "trace_region_size": TRACE_BYTES} if self.traced else {}
+        if self.target.stand_in or self.target.l1_bytes != TARGETS[self.target.name].l1_bytes:
+            options["worker_l1_size"] = self.target.l1_bytes
+        return options
 
     def lacks(self) -> str | None:
         """What this machine needs before the device can open."""

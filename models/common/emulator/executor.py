@@ -1,21 +1,18 @@
 """Runs a graph in torch, with the number formats of a plan."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 
-import torch
 from torch import Tensor
 
+from ..arithmetic.numbers import converted, packed
 from ..executor import Feed
 from ..graph.graph import Evaluate, Graph
-from ..graph.ops import BINARY, FUNCTIONS, AvgPool, Conv, Input, Map, MaxPool, Move, Op, Step
-from ..lowering.mish import quick_mish
+from ..graph.ops import Constant, Conv, Input, Op
+from ..hardware.targets import Target
+from ..kernels.registry import kernel_of
 from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
-from ..targets import Target
-from .conv import EmulatedConv
-from .numbers import BFLOAT16_BITS, BLOCK_BITS, converted, packed, truncated
 
 
 def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
@@ -23,51 +20,11 @@ def emulated(op: Op, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
 
     `dtypes` has every tensor's format. The row's own, if it has one, comes first.
     """
-    dtype = row.dtype or dtypes[op.name]
-    formats = {dtype, *(dtypes[name] for name in op.inputs)}
     if isinstance(op, Input):
-        return partial(converted, dtype=dtype, dim=1)
-    if isinstance(op, Conv):
-        with torch.no_grad():
-            plain = EmulatedConv(replace(op, inputs=op.inputs[:1], steps=()), row)
-        return partial(_fused, op, row, plain) if op.fused else plain
-    if isinstance(op, Map):
-        return lambda *inputs: _map(op, row, "float32" in formats, *(_as_read(x, "float32" in formats) for x in inputs))
-    if isinstance(op, AvgPool):
-        # ttnn multiplies by the reciprocal of the window's size, cut to bfloat16.
-        size = op.kernel[0] * op.kernel[1]
-        gain = size * truncated(torch.tensor(1 / size), BFLOAT16_BITS)
-        return lambda x: packed(op.run(x) * gain, dtype)
-    if isinstance(op, Move | MaxPool) and len(formats) == 1 and dtype not in BLOCK_BITS:
-        return op.run
-    return lambda *inputs: packed(op.run(*inputs), dtype)
-
-
-def _as_read(x: Tensor, wide: bool) -> Tensor:
-    """Kernels read float32 to 11 significant bits."""
-    return truncated(x, 11) if wide else x
-
-
-def _fused(op: Conv, row: Row, plain: EmulatedConv, *inputs: Tensor) -> Tensor:
-    x, operands = op.joined(inputs)
-    return _map(op, row, True, plain.unrounded(x), *operands)
-
-
-def _map(op: Map | Conv, row: Row, wide: bool, x: Tensor, *others: Tensor) -> Tensor:
-    """Each step leaves its result in a register, which is bfloat16 unless the map is `wide`."""
-    operands = iter(others)
-    for number, step in enumerate(op.steps):
-        quick = step.function == "mish" and bool(row.approximate)
-        function = quick_mish if quick else FUNCTIONS[step.function]
-        x = function(x, *([next(operands)] if step.takes_input else step.parameters))
-        if not wide:
-            x = truncated(x, BFLOAT16_BITS) if quick or _truncates(step, number) else converted(x, "bfloat16", 1)
-    return x if row.dtype is None or row.dtype == ("float32" if wide else "bfloat16") else packed(x, row.dtype)
-
-
-def _truncates(step: Step, number: int) -> bool:
-    """The vector unit's arithmetic rounds only a product of two tensors. A first sum is the matrix unit's."""
-    return step.function in BINARY and step != Step("mul") and (step, number) != (Step("add"), 0)
+        return partial(converted, dtype=dtypes[op.name], dim=1)
+    if isinstance(op, Constant):
+        return lambda: packed(op.value, dtypes[op.name])
+    return kernel_of(op, row).emulated(op, row, dtypes)
 
 
 class Emulator:
@@ -84,11 +41,11 @@ class Emulator:
     def with_rows(self, rows: Mapping[str, Row]) -> "Emulator":
         """Rounding a conv's weights is slow, so the convs that compute as before are kept."""
 
-        def arithmetic(row: Row) -> Row:
-            return row.formats() if row.kernel == "direct" else row
+        def same(op: Op) -> bool:
+            new, old = rows[op.name], self.rows[op.name]
+            return new.formats() == old.formats() if kernel_of(op, new).exact_sums else new == old
 
-        convs = (op.name for op in self.graph.layers if isinstance(op, Conv))
-        kept = {name: self._kernels[name] for name in convs if arithmetic(rows[name]) == arithmetic(self.rows[name])}
+        kept = {op.name: self._kernels[op.name] for op in self.graph.layers if isinstance(op, Conv) and same(op)}
         return Emulator(self.graph, rows, self.target, kept)
 
     def evaluate(self, op: Op, *inputs: Tensor) -> Tensor:

@@ -16,15 +16,16 @@ from torch import Tensor
 from ..errors import InputError
 from ..graph.graph import Graph
 from ..graph.ops import Concat, Constant, Flatten, Input, Map, Op, Resample, Select, Shuffle, Step
-from ..lowering.program import Code, Held, Line, Program, call
-from ..planner.placement import DRAM, TILE, Grid, Placement, round_up
+from ..hardware.targets import Target
+from ..kernels.ttnn_conv.instruction import conv_call
+from ..machine.placement import TILE, Grid, Placement, round_up
 from ..plans.rows import Row
-from ..targets import Target
+from ..program.builder import Builder
+from ..program.calls import DEVICE, LAYOUTS, Call, Data, Do, Forget, Named, Once, Variable, call, named
+from ..program.program import Calls, Held, Program
 from .listing import identifier
 
-DEVICE = Code("device")
-MEMORY = {"dram": Code("ttnn.DRAM_MEMORY_CONFIG"), "l1": Code("ttnn.L1_MEMORY_CONFIG")}
-LAYOUT = {"tile": Code("ttnn.TILE_LAYOUT"), "row_major": Code("ttnn.ROW_MAJOR_LAYOUT")}
+MEMORY = {"dram": named("DRAM_MEMORY_CONFIG"), "l1": named("L1_MEMORY_CONFIG")}
 
 _BINARY = {"add": "ttnn.add", "sub": "ttnn.subtract", "mul": "ttnn.multiply"}
 _MOST_JOINED = 16  # each tensor of a concat takes some of the kernel's few arguments
@@ -38,18 +39,19 @@ class NoStockOp(Exception):
 class Value:
     """A variable or an expression that gives a tensor."""
 
-    code: Code
+    code: Variable | Call
     columns: int
     memory: str = "dram"  # dram or l1, both interleaved; or sharded, which stands for anything that ttnn chose
     layout: str = "row_major"
     dtype: str = "bfloat16"
 
+    @property
+    def variable(self) -> Variable:
+        assert isinstance(self.code, Variable)
+        return self.code
 
-def named(constant: str) -> Code:
-    return Code(f"ttnn.{constant}")
 
-
-def scheme(grid: Grid) -> Code:
+def scheme(grid: Grid) -> Named:
     return named(f"TensorMemoryLayout.{grid.shard.upper()}_SHARDED")
 
 
@@ -75,13 +77,13 @@ class Emitter:
 
     def __init__(self, graph: Graph, rows: Mapping[str, Row], target: Target) -> None:
         self.graph, self.rows, self.target = graph, rows, target
-        self.program = Program()
+        self.builder = Builder(target)
+        self.program = self.builder.program
         self.live: dict[str, Value] = {}  # what the layers have made
         self.given: dict[str, Value] = {}
-        self.layer = ""
         self.memory = "dram"  # for this layer's interleaved tensors
         self._variables: set[str] = set()
-        self._shared: dict[Code, Code] = {}
+        self._shared: dict[str, Variable] = {}
         self._scratch: list[Value] = []
 
     def window(self, op: Op) -> Value:
@@ -91,18 +93,18 @@ class Emitter:
     def prepare(self, op: Op) -> None:
         """Make room for a layer."""
 
-    def give_back(self, op: Op) -> Code:
+    def give_back(self, op: Op) -> Variable:
         """The variable that holds an output in DRAM."""
         raise NotImplementedError
 
-    def input_form(self, op: Op) -> tuple[int, Code]:
+    def input_form(self, op: Op) -> tuple[int, Named | Once]:
         """The columns of an input, and its memory config."""
         return padded(op.shape.c), MEMORY["dram"]
 
     def written(self) -> Program:
         problems = []
         for op in self.graph.ops:
-            self.layer = op.name
+            self.builder.layer = op.name
             if isinstance(op, Input | Constant):
                 self._give(op)
                 continue
@@ -118,38 +120,36 @@ class Emitter:
 
     # Writing lines.
 
-    def variable(self, name: str) -> Code:
+    def variable(self, name: str) -> Variable:
         """A new name, which ends in a number so that it hides nothing."""
         self._variables.add(variable := f"{identifier(name).lstrip('0123456789_') or 'x'}_{len(self._variables)}")
-        return Code(variable)
+        return Variable(variable)
 
-    def emit(self, code: str) -> None:
-        self.program.frame.append(Line(self.layer, code))
+    def emit(self, value: Any, *targets: Variable) -> None:
+        self.builder.emit(Calls(calls=(Do(value, targets),)))
 
-    def set_up(self, name: str, code: str) -> Code:
-        self.program.setup.append(Line(self.layer, f"{(variable := self.variable(name))} = {code}"))
+    def set_up(self, name: str, value: Any) -> Variable:
+        variable = self.variable(name)
+        self.builder.set_up(Calls(calls=(Do(value, (variable,)),)))
         return variable
-
-    def once(self, name: str, code: Code) -> Code:
-        if code not in self._shared:
-            self._shared[code] = self.set_up(name, code)
-        return self._shared[code]
-
-    def data(self, kind: str, value: Tensor) -> Code:
-        self.program.data[name := f"{kind}{len(self.program.data)}"] = value
-        return Code(f"data[{name!r}]")
 
     def stored(self, name: str, value: Value) -> Value:
         """`value` in a variable of its own."""
-        self.emit(f"{(variable := self.variable(name))} = {value.code}")
+        self.emit(value.code, variable := self.variable(name))
         return replace(value, code=variable)
 
     def drop(self, *values: Value) -> None:
-        self.emit(f"del {', '.join(value.code for value in values)}")
+        self.builder.emit(Calls(calls=(Forget(tuple(value.variable for value in values)),)))
 
-    def on_device(self, name: str, source: Code, dtype: str, layout: str) -> Code:
-        where = {"layout": LAYOUT[layout], "device": DEVICE, "memory_config": MEMORY["dram"]}
-        return self.once(name, call("ttnn.from_torch", source, named(dtype), **where))
+    def on_device(self, name: str, source: Data | Call, dtype: str, layout: str) -> Variable:
+        made = call("tensor_of", source, named(dtype), LAYOUTS[layout], DEVICE, MEMORY["dram"])
+        if repr(made) not in self._shared:
+            self._shared[repr(made)] = self.set_up(name, made)
+        return self._shared[repr(made)]
+
+    def on_host(self, tensors: Sequence[Tensor | None], dtype: str) -> list[Call | None]:
+        arrays = (None if x is None else self.builder.array("weight", x) for x in tensors)
+        return [array and call("tensor_of", array, named(dtype)) for array in arrays]
 
     # Where tensors lie.
 
@@ -164,31 +164,28 @@ class Emitter:
         if layout in (None, x.layout):
             return x
         dtype = "bfloat16" if x.dtype == "bfloat8_b" else x.dtype
-        return replace(x, code=call("ttnn.to_layout", x.code, LAYOUT[layout or ""]), layout=layout or "", dtype=dtype)
+        return replace(x, code=call("ttnn.to_layout", x.code, LAYOUTS[layout or ""]), layout=layout or "", dtype=dtype)
 
     def move(self, name: str, to: Value) -> None:
         """Replace a live tensor by a copy of it."""
-        if to.code != (variable := self.live[name].code):
-            self.emit(f"{variable} = {to.code}")
+        if to.code != (variable := self.live[name].variable):
+            self.emit(to.code, variable)
         self.live[name] = replace(to, code=variable)
 
-    def cores(self, grid: Grid) -> Code:
+    def cores(self, grid: Grid) -> Once:
         if grid.shard == "block":
             corners = call("ttnn.CoreCoord", 0, 0), call("ttnn.CoreCoord", grid.across - 1, grid.down - 1)
-            return self.once("cores", call("ttnn.CoreRangeSet", [call("ttnn.CoreRange", *corners)]))
+            return Once("cores", call("ttnn.CoreRangeSet", [call("ttnn.CoreRange", *corners)]))
         chip = call("ttnn.CoreCoord", self.target.columns, self.target.rows)
-        return self.once("cores", call("ttnn.num_cores_to_corerangeset", grid.cores, chip, True))
+        return Once("cores", call("ttnn.num_cores_to_corerangeset", grid.cores, chip, True))
 
-    def sharding(self, placement: Placement) -> Code:
+    def sharding(self, placement: Placement) -> Once:
         shape, order = [placement.height, placement.width], named("ShardOrientation.ROW_MAJOR")
         spec = call("ttnn.ShardSpec", self.cores(placement.grid), shape, order)
-        return self.once("memory", call("ttnn.MemoryConfig", scheme(placement.grid), named("BufferType.L1"), spec))
+        return Once("memory", call("ttnn.MemoryConfig", scheme(placement.grid), named("BufferType.L1"), spec))
 
     def _held(self, op: Op, x: Value) -> Held:
-        return Held(x.code, op.shape, Placement(DRAM, op.shape.pixels, x.columns, x.layout, x.dtype))
-
-    def _zeros(self, pixels: int, columns: int) -> Code:
-        return call("torch.zeros", 1, 1, pixels, columns)
+        return Held(x.variable, (op.shape.n, op.shape.c, op.shape.h, op.shape.w), x.columns, x.dtype)
 
     def _give(self, op: Op) -> None:
         if not self.graph.users[op.name]:
@@ -197,12 +194,14 @@ class Emitter:
             columns = padded(op.shape.c)
             matrix = F.pad(op.value.permute(0, 2, 3, 1), (0, columns - op.shape.c)).reshape(1, 1, -1, columns)
             x = Value(
-                self.on_device(op.name, self.data("constant", matrix), "bfloat16", "tile"), columns, layout="tile"
+                self.on_device(op.name, self.builder.array("constant", matrix), "bfloat16", "tile"),
+                columns,
+                layout="tile",
             )
         else:
             columns, memory = self.input_form(op)
-            zeros = self._zeros(op.shape.pixels, columns)
-            code = call("ttnn.from_torch", zeros, named("bfloat16"), device=DEVICE, memory_config=memory)
+            zeros = call("zeros", op.shape.pixels, columns)
+            code = call("tensor_of", zeros, named("bfloat16"), device=DEVICE, memory=memory)
             x = Value(self.set_up(op.name, code), columns, "dram" if memory == MEMORY["dram"] else "sharded")
             self.program.inputs[op.name] = self._held(op, x)
         self.given[op.name], self.program.given[op.name] = x, self._held(op, x)
@@ -244,8 +243,7 @@ class Emitter:
     def function(self, step: Step, x: Value) -> Value:
         """A step with no second tensor."""
         name = _BINARY.get(step.function, f"ttnn.{step.function}")
-        numbers = (value if math.isfinite(value) else call("float", str(value)) for value in step.parameters)
-        return replace(x, code=call(name, x.code, *numbers))
+        return replace(x, code=call(name, x.code, *step.parameters))
 
     def as_tiles(self, x: Value) -> Value:
         return x if x.layout == "tile" else self.interleaved(x, "tile")
@@ -288,31 +286,22 @@ class Emitter:
 
     def scratch(self, name: str, x: Value) -> Value:
         """`x` in a variable that lasts to the end of this layer."""
-        if x.code.isidentifier():
+        if isinstance(x.code, Variable):
             return x
         self._scratch.append(self.stored(name, x))
         return self._scratch[-1]
 
-    def conv(self, function: str, x: Value, weights: Code, size: Sequence[int], like: Value, **keywords: Any) -> Value:
-        """The first frame prepares the weights on the device, where later frames find them."""
-        code = call(
-            function,
-            input_tensor=x.code,
-            weight_tensor=Code(f"{weights}[0]"),
-            bias_tensor=Code(f"{weights}[1]"),
-            device=DEVICE,
-            in_channels=x.columns,
-            out_channels=like.columns,
-            **dict(zip(("batch_size", "input_height", "input_width"), size, strict=True)),
-            **keywords,
-            return_weights_and_bias=True,
-        )
-        self.emit(f"{(variable := self.variable(self.layer))}, {weights} = {code}")
-        self._scratch.append(replace(like, code=variable))
-        return self._scratch[-1]
+    def conv(
+        self, function: str, x: Value, weights: Variable, size: tuple[int, ...], result: Value, **keywords: Any
+    ) -> Value:
+        """`result` has a new variable."""
+        code = conv_call(function, x.code, weights, (x.columns, result.columns), size, **keywords)
+        self.emit(code, result.variable, weights)
+        self._scratch.append(result)
+        return result
 
     def _blank(self, op: Op, columns: int) -> Value:
-        return Value(self.on_device("zeros", self._zeros(op.shape.pixels, columns), "bfloat16", "row_major"), columns)
+        return Value(self.on_device("zeros", call("zeros", op.shape.pixels, columns), "bfloat16", "row_major"), columns)
 
     def _filled(self, op: Op, x: Value) -> Value:
         """Rows, padded to whole tiles."""

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..graph.ops import Conv, Shape, Window
-from ..planner.placement import TILE, TILE_BYTES, Grid, Placement, busy_counts, parts, round_up, sharded
-from ..planner.windows import Geometry, flat_slices, halo_pixels
+from ..hardware.targets import Target
+from ..machine.placement import TILE, TILE_BYTES, Grid, Placement, busy_counts, parts, round_up, sharded
+from ..machine.windows import Geometry, flat_slices, geometry_of, halo_pixels
 from ..plans.rows import Row
-from ..targets import Target
 from .emitter import NoStockOp, padded
 
 _BF16_TILE = TILE_BYTES["bfloat16"]
@@ -57,7 +57,7 @@ class Call(NamedTuple):
 
 def bands(op: Window, source: Shape, count: int) -> list[Band]:
     """About `count` calls: groups of whole images, or rows of one image."""
-    whole = Geometry(source.n, (source.h, source.w), op.kernel, op.stride, op.padding, op.dilation)
+    whole = geometry_of(op, source)
     area, step, pad = source.h * source.w, op.stride[0], op.padding[0]
     found = []
     if count <= source.n:
@@ -118,7 +118,7 @@ def _conv_call(band: Band, channels: tuple[int, int], row: Row, limit: Grid, mos
 
 
 def _options(op: Window, source: Shape, row: Row, target: Target, own: list[Band]) -> Iterator[list[Call]]:
-    channels, planned = (padded(source.c), padded(op.shape.c)), (row.act_block_h or TILE) // TILE
+    channels, planned = (padded(source.c), padded(op.shape.c)), parts(row.act_block_h or 1, TILE * (row.fold or 1))
     blocks = [(planned, bool(row.double_buffer)), *((most, False) for most in range(planned, 0, -1))]
     for limit in _limits(row, target):
         if isinstance(op, Conv):

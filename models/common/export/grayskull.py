@@ -8,15 +8,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..emulator.weights import rounded_weight
+from ..arithmetic.weights import rounded_weight
 from ..errors import InputError
 from ..graph.graph import Graph
 from ..graph.ops import Conv, Map, MaxPool, Op, Step, Window
-from ..lowering.program import Code, Program, call
-from ..planner.placement import TILE, Placement
+from ..hardware.targets import Target
+from ..kernels.ttnn_pool.instruction import pool_call
+from ..machine.placement import TILE, Placement
 from ..plans.rows import Row
-from ..targets import Target
-from .emitter import Emitter, NoStockOp, Value, named, padded, padded_weights, scheme
+from ..program.calls import Once, Variable, call, named
+from ..program.program import Program
+from .emitter import Emitter, NoStockOp, Value, padded, padded_weights, scheme
 from .fitting import Call, fitted
 
 _SMALL_SIZES = (32_768, 65_536, 131_072, 262_144)  # of the small L1 region
@@ -64,13 +66,15 @@ class Grayskull(Emitter):
 
     # The three things that later releases spell differently.
 
-    def compute_config(self, row: Row) -> Code:
+    def compute_config(self, row: Row) -> Once:
         fidelity = named(f"MathFidelity.{row.fidelity}")
-        return call("ttnn.GrayskullComputeKernelConfig", math_fidelity=fidelity, math_approx_mode=False)
+        return Once(
+            "compute", call("ttnn.GrayskullComputeKernelConfig", math_fidelity=fidelity, math_approx_mode=False)
+        )
 
     def conv_keywords(self, op: Conv, config: dict[str, Any]) -> dict[str, Any]:
         own = {"dtype": named(self.rows[op.name].dtype or ""), "activation": "relu" if op.relu else ""}
-        return {"conv_config": self.once("config", call("ttnn.Conv2dConfig", **own, **config))}
+        return {"conv_config": Once("config", call("ttnn.Conv2dConfig", **own, **config))}
 
     def pool_keywords(self) -> dict[str, Any]:
         return {}
@@ -92,24 +96,24 @@ class Grayskull(Emitter):
                 assert self._in_l1
                 if op.inputs == (name,) and self.graph.used_once(name) and self._stays(op, self._in_l1):
                     return
-                self.layer = name
+                self.builder.layer = name
                 self.move(name, self._left(x, self._in_l1.placement, self.graph[name].shape.pixels))
-        self.layer, self._in_l1 = op.name, None
+        self.builder.layer, self._in_l1 = op.name, None
 
     def _left(self, x: Value, placement: Placement, pixels: int) -> Value:
         """A sharded tensor in DRAM. It keeps its cores' padding there, which only untilizing drops."""
         spare = placement.height * placement.grid.down - pixels
         return self.interleaved(x, "row_major" if spare >= TILE else None)
 
-    def give_back(self, op: Op) -> Code:
+    def give_back(self, op: Op) -> Variable:
         self.move(op.name, self.interleaved(self.live[op.name], "row_major"))
-        return self.stored("output", self.live[op.name]).code
+        return self.stored("output", self.live[op.name]).variable
 
     # Layers.
 
     def _chain(self, x: Value, *steps: tuple[Any, ...]) -> Value:
         functions = [
-            self.once(name.lower(), call("ttnn.UnaryWithParam", named(f"UnaryOpType.{name}"), *values))
+            Once(name.lower(), call("ttnn.UnaryWithParam", named(f"UnaryOpType.{name}"), *values))
             for name, *values in steps
         ]
         return replace(x, code=call("ttnn.unary_chain", x.code, functions))
@@ -155,24 +159,23 @@ class Grayskull(Emitter):
                 return result
             rows = self.interleaved(result, "row_major")
             rows = self.sliced(rows, (1, 1, one.band.geometry.pixels_out), None, None, one.band.kept)
-            if result.code.isidentifier():
-                self.emit(f"{result.code} = {rows.code}")
+            if isinstance(result.code, Variable):
+                self.emit(rows.code, result.code)
                 rows = replace(rows, code=result.code)
             results.append(self.scratch("band", rows))
         return self.joined(results, 2)
 
-    def _weights(self, op: Conv, calls: list[Call]) -> dict[object, Code]:
+    def _weights(self, op: Conv, calls: list[Call]) -> dict[object, Variable]:
         """ttnn lays weights out for one sharding, so each size of band has a copy. Only bfloat16 may not be float32."""
         row, first = self.rows[op.name], calls[0]
         placed = Row(shard=first.result.grid.shard, grid=first.result.grid.label, fold=1, layout="tile")  # type: ignore[arg-type]
         weight = rounded_weight(op.dense_weight(), row | placed)
         tensors = padded_weights(weight, op.bias, first.source.columns, first.result.columns)
-        dtype = named("bfloat16" if row.weights_dtype == "bfloat16" else "float32")
-        on_host = [None if x is None else call("ttnn.from_torch", self.data("weight", x), dtype) for x in tensors]
+        on_host = self.on_host(tensors, "bfloat16" if row.weights_dtype == "bfloat16" else "float32")
         sizes = dict.fromkeys(one.band.geometry for one in calls)
-        return {geometry: self.set_up("weights", repr(on_host)) for geometry in sizes}
+        return {geometry: self.set_up("weights", on_host) for geometry in sizes}
 
-    def _conv(self, op: Conv, one: Call, x: Value, weights: Code) -> Value:
+    def _conv(self, op: Conv, one: Call, x: Value, weights: Variable) -> Value:
         row, geometry, grid = self.rows[op.name], one.band.geometry, one.result.grid
         if row.weights_dtype == "bfloat4_b":
             raise NoStockOp("bfloat4_b weights in a conv")
@@ -191,25 +194,18 @@ class Grayskull(Emitter):
             x,
             weights,
             (geometry.images, *geometry.size),
-            Value(Code(), one.result.columns, "sharded", "tile", one.result.dtype),
+            Value(self.variable(op.name), one.result.columns, "sharded", "tile", one.result.dtype),
             kernel_size=geometry.kernel,
             stride=geometry.stride,
             padding=geometry.padding[::2],
             **self.conv_keywords(op, config),
-            compute_config=self.once("compute", self.compute_config(row)),
+            compute_config=self.compute_config(row),
         )
 
     def _pool(self, one: Call, x: Value) -> Value:
         geometry, memory = one.band.geometry, self.sharding(one.source)
-        code = call(
-            "ttnn.max_pool2d",
-            *(call("ttnn.to_memory_config", x.code, memory), geometry.images, *geometry.size, x.columns),
-            kernel_size=geometry.kernel,
-            stride=geometry.stride,
-            padding=geometry.padding[::2],
-            dilation=geometry.dilation,
-            **self.pool_keywords(),
-        )
+        source = call("ttnn.to_memory_config", x.code, memory)
+        code = pool_call(False, source, geometry, x.columns, padding=geometry.padding[::2], **self.pool_keywords())
         return Value(code, x.columns, "sharded")
 
     def _linear(self, op: Conv) -> Value:
@@ -221,9 +217,11 @@ class Grayskull(Emitter):
         code = call(
             "ttnn.linear",
             x.code,
-            self.on_device("weight", self.data("weight", weight.permute(2, 3, 1, 0)), row.weights_dtype, "tile"),
-            bias=None if bias is None else self.on_device("bias", self.data("bias", bias), "bfloat16", "tile"),
+            self.on_device(
+                "weight", self.builder.array("weight", weight.permute(2, 3, 1, 0)), row.weights_dtype, "tile"
+            ),
+            bias=None if bias is None else self.on_device("bias", self.builder.array("bias", bias), "bfloat16", "tile"),
             dtype=named(row.dtype),
-            compute_kernel_config=self.once("compute", self.compute_config(row)),
+            compute_kernel_config=self.compute_config(row),
         )
         return self.steps([Step("relu")] * op.relu, Value(code, columns, "dram", "tile", row.dtype))

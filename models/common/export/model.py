@@ -35,7 +35,7 @@ def export_model(ported: Ported, name: str, weights: str, min_pcc: float, out_di
         graph.feed(inputs),
         expected,
         title=f"{name} on {shapes} (weights: {weights})",
-        batch=next(iter(program.inputs.values())).shape.n,
+        batch=next(iter(program.inputs.values())).shape[0],
         min_pcc=min_pcc,
         **options,
     )

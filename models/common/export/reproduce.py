@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ..errors import InputError, nearest
 from ..graph.ops import Input, Op
-from ..lowering.lower import Lowering
-from ..lowering.program import Program
+from ..kernels.registry import MOVERS
+from ..machine.machine import Machine
+from ..machine.placement import DRAM, Placement
 from ..pcc.verdict import PRECISION_FLOOR
-from ..planner.machine import Machine
-from ..planner.placement import DRAM, Placement
+from ..planner.lower import Lowering
 from ..port import Ported
+from ..program.program import Program
 from .listing import identifier
 from .script import write_script
 
@@ -22,7 +23,7 @@ class _Alone(Lowering):
     """Lowers one op, whose inputs first move to where `network` holds them."""
 
     def __init__(self, op: Op, network: Machine) -> None:
-        self.held_as = {name: network._held(name).placement for name in op.inputs}
+        self.held_as = {name: network.held(name).placement for name in op.inputs}
         self._network = network
         sources = (
             Input(name=name, shape=network.graph[name].shape, position=position)
@@ -33,20 +34,19 @@ class _Alone(Lowering):
         self.dtypes = network.dtypes
         for name, placement in self.held_as.items():
             if placement.grid != DRAM:
-                self.layer = f"{name}, placed as in the network"
+                self.builder.layer = f"{name}, placed as in the network"
                 pixels = range(graph[name].shape.pixels)
-                self.live[name] = self._fetch(name, pixels, placement, placement.layout, placement.dtype)
-        self.layer = op.name
+                self.live[name] = self.fetch(name, pixels, placement, placement.layout, placement.dtype)
 
     def _given_placement(self, op: Op) -> Placement:
         held = self.held_as[op.name]
-        return held if held.grid == DRAM else self._network._dram_placement(op.name, held.dtype)
+        return held if held.grid == DRAM else self._network.dram_placement(op.name, held.dtype)
 
 
 def _lower_alone(ported: Ported, name: str) -> tuple[Program, list[str]]:
     """The program of one op, and a description of it and of its inputs."""
     graph, rows = ported.graph, ported.planning.plan().layers
-    network, choices = Machine(graph, rows, ported.target), iter(ported.planning.choices)
+    network, choices = Machine(graph, rows, ported.target, MOVERS), iter(ported.planning.choices)
     while (choice := next(choices)).job.op.name != name:
         network.run(choice.job, choice.spill)
     op = choice.job.op

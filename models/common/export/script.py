@@ -1,5 +1,6 @@
 """Writes a program as a Python file that needs no ttport, with its data beside it."""
 
+import re
 from collections.abc import Mapping
 from importlib.metadata import version
 from importlib.resources import files
@@ -10,12 +11,13 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
-from .. import device
+from .. import hardware
+from ..device import worker
 from ..files import atomic, write_text
-from ..lowering.program import Program
-from ..targets import Target
+from ..hardware.targets import Target
+from ..program.program import Program
 from ..toolchain import TESTED_TTNN
-from .listing import kept_variables, listing
+from .listing import Listing
 
 
 def _environment() -> Environment:
@@ -27,8 +29,11 @@ def _environment() -> Environment:
 
 
 def _runtime() -> str:
-    """`device/runtime.py` without its docstring."""
-    return files(device).joinpath("runtime.py").read_text(encoding="utf-8").split('"""', 2)[2].strip()
+    """What the worker calls besides ttnn, as one text: its two modules, less their docstrings and the import between."""
+    paths = (files(hardware) / "pages.py", files(worker) / "runtime.py")
+    pages, runtime = (path.read_text(encoding="utf-8").split('"""', 2)[2].strip() for path in paths)
+    imports, rest = re.split(r"\nfrom \.+hardware.*\n", runtime)
+    return "\n".join([imports, pages.removeprefix("import numpy as np").strip(), "", rest])
 
 
 def write_script(
@@ -42,10 +47,10 @@ def write_script(
 ) -> Path:
     """`inputs` and `expected` go by the names of their ops. `facts` fill in `templates/<template>.py.jinja`."""
     kernels = {name: value for name, value in program.data.items() if isinstance(value, str)}
-    tensors = {name: value for name, value in program.data.items() if isinstance(value, Tensor)}
-    tensors |= {f"input{number}": inputs[name] for number, name in enumerate(program.inputs)}
+    tensors = {f"input{number}": inputs[name] for number, name in enumerate(program.inputs)}
     tensors |= {f"expected{number}": expected[name] for number, name in enumerate(program.outputs)}
-    arrays: dict[str, Any] = {name: x.detach().contiguous().numpy() for name, x in tensors.items()}
+    arrays: dict[str, Any] = {name: value for name, value in program.data.items() if name not in kernels}
+    arrays |= {name: x.detach().contiguous().numpy() for name, x in tensors.items()}
     with atomic(path.with_suffix(".npz")) as scratch:
         np.savez(scratch, **arrays)
     for name, source in kernels.items():
@@ -58,9 +63,7 @@ def write_script(
         "program": program,
         "kernels": list(kernels),
         "runtime": _runtime(),
-        "setup": listing(program.setup),
-        "frame": listing(program.frame),
-        "kept": kept_variables(program),
+        "listing": Listing(program),
     }
     write_text(path, _environment().get_template(f"{template}.py.jinja").render(common | facts).rstrip() + "\n")
     return path

@@ -8,14 +8,19 @@ from ..errors import InputError
 from ..graph.graph import Graph
 from ..graph.ops import AvgPool, Concat, Conv, ConvTranspose, Input, Map, MaxPool, Move, Op, Shape, Window
 from ..graph.trace import trace
-from ..lowering.program import Code, Program, call
-from ..planner.placement import TILE, Grid, busy_counts, narrow, parts, sharded
-from ..plans.formats import with_formats
-from ..plans.rows import Row, keys_of
+from ..hardware.targets import Target
+from ..kernels.formats import with_formats
+from ..kernels.registry import kernel_of, keys_of
+from ..kernels.ttnn_conv.instruction import RELU, compute_config
+from ..kernels.ttnn_pool.instruction import pool_call
+from ..machine.placement import TILE, Grid, busy_counts, narrow, parts, sharded
+from ..machine.windows import geometry_of
+from ..plans.rows import Row
 from ..port import Ported
+from ..program.calls import DEVICE, LAYOUTS, Named, Once, Variable, call, named
+from ..program.program import Program
 from ..rewrites import apply, folding, legal
-from ..targets import Target
-from .emitter import DEVICE, LAYOUT, MEMORY, Emitter, NoStockOp, Value, named, padded, padded_weights
+from .emitter import MEMORY, Emitter, NoStockOp, Value, padded, padded_weights
 
 # What people do by hand before they call ttnn. Transposed convs stay as they are: ttnn has an op for them.
 _REWRITES = (
@@ -54,10 +59,11 @@ def auto_shard_baseline(ported: Ported) -> tuple[Graph, Program]:
     for op in graph.layers:
         twin = planned.get(op.name, op)
         row = ported.planning.rows.get(twin.name, Row()).formats()
-        row = row.without("accumulate") if row.kernel == "direct" else row
+        row = row.without("accumulate") if row.kernel and kernel_of(twin, row).exact_sums else row
         row = row.without("dtype", "accumulate") if row.dtype == "float32" else row
         like = twin if isinstance(op, ConvTranspose) else op
         row = Row(**{key: value for key, value in (row | Row(kernel="ttnn")).given().items() if key in keys_of(like)})
+        like = replace(like, inputs=like.inputs[:1], steps=()) if isinstance(like, Conv) else like
         rows[op.name] = with_formats(like, row, ported.settings.preset, ported.target)
     return graph, auto_sharded(graph, rows, ported.target)
 
@@ -65,15 +71,6 @@ def auto_shard_baseline(ported: Ported) -> tuple[Graph, Program]:
 def auto_sharded(graph: Graph, rows: Mapping[str, Row], target: Target) -> Program:
     """Stock ops, sharded by ttnn. Only the number formats of `rows` count."""
     return _AutoShard(graph, rows, target).written()
-
-
-def compute_config(row: Row) -> Code:
-    return call(
-        "ttnn.WormholeComputeKernelConfig",
-        math_fidelity=named(f"MathFidelity.{row.fidelity}"),
-        fp32_dest_acc_en=row.accumulate == "fp32",
-        packer_l1_acc=row.accumulate != "none",
-    )
 
 
 class _AutoShard(Emitter):
@@ -120,7 +117,7 @@ class _AutoShard(Emitter):
             else:
                 self.move(name, self.interleaved(self.live[name], memory="dram"))
 
-    def input_form(self, op: Op) -> tuple[int, Code]:
+    def input_form(self, op: Op) -> tuple[int, Named | Once]:
         """ttnn is slow to shard narrow pixels, so an image arrives sharded for its conv, as in Tenstorrent's ports."""
         first, *others = self.graph.users[op.name]
         if others or not isinstance(first, Conv) or first.pointwise or op.shape.c > TILE // 2:
@@ -131,11 +128,11 @@ class _AutoShard(Emitter):
             return TILE // 2, MEMORY["dram"]
         return placement.width, self.sharding(placement)
 
-    def give_back(self, op: Op) -> Code:
+    def give_back(self, op: Op) -> Variable:
         """A replayed trace needs its outputs to exist beforehand."""
         x = self.live[op.name]
         shape = call("ttnn.Shape", [1, 1, op.shape.pixels, x.columns])
-        empty = call("ttnn.allocate_tensor_on_device", shape, named(x.dtype), LAYOUT[x.layout], DEVICE, MEMORY["dram"])
+        empty = call("ttnn.allocate_tensor_on_device", shape, named(x.dtype), LAYOUTS[x.layout], DEVICE, MEMORY["dram"])
         output = self.set_up("output", empty)
         self.emit(call("ttnn.to_memory_config", x.code, MEMORY["dram"], output_tensor=output))
         return output
@@ -155,15 +152,13 @@ class _AutoShard(Emitter):
     def _pool(self, op: MaxPool | AvgPool) -> Value:
         x, source = self.value(op.inputs[0]), self.graph[op.inputs[0]].shape
         dtype = self.rows[op.name].dtype or "bfloat16"
-        code = call(
-            "ttnn.max_pool2d" if isinstance(op, MaxPool) else "ttnn.avg_pool2d",
-            *(x.code, source.n, source.h, source.w, x.columns),
-            kernel_size=op.kernel,
-            stride=op.stride,
-            padding=op.padding,
-            **{"dilation": op.dilation} if isinstance(op, MaxPool) else {},
+        code = pool_call(
+            isinstance(op, AvgPool),
+            x.code,
+            geometry_of(op, source),
+            x.columns,
             dtype=named(dtype),
-            output_layout=LAYOUT["tile"],
+            output_layout=LAYOUTS["tile"],
             deallocate_input=self._consumes(op),
             config_tensor_in_dram=True,
         )
@@ -204,18 +199,17 @@ class _AutoShard(Emitter):
             window |= {"dram_slice_config": named("Conv2dL1FullSliceConfig")} if in_l1 else {}
         scheme = None
         if x.memory == "sharded" and in_l1 and self._inherits(op):
-            scheme = Code(f"{x.code}.memory_config().memory_layout if {x.code}.is_sharded() else None")
+            scheme = call("scheme_of", x.code)
         elif op.inputs[0] in self.live and self.graph.last_use(op.inputs[0], op):
             self.move(op.inputs[0], self.interleaved(x))
             x = self.value(op.inputs[0])
         else:
             x = self.interleaved(x)
-        on_host = [None if t is None else call("ttnn.from_torch", self.data("weight", t)) for t in (weight, bias)]
-        weights = self.set_up("weights", repr(on_host))
+        weights = self.set_up("weights", self.on_host((weight, bias), "float32"))
         config = call(
             "ttnn.Conv2dConfig",
             weights_dtype=named(row.weights_dtype),
-            activation=call("ttnn.UnaryWithParam", named("UnaryOpType.RELU")) if relu else None,
+            activation=RELU if relu else None,
             shard_layout=scheme,
             reshard_if_not_optimal=True,
             act_block_h_override=self._block_h(op, x.columns, chosen=not scheme) if in_l1 else 0,
@@ -227,9 +221,9 @@ class _AutoShard(Emitter):
             x,
             weights,
             (source.n, source.h, source.w),
-            Value(Code(), columns, "sharded" if in_l1 else "dram", "tile", row.dtype),
+            Value(self.variable(op.name), columns, "sharded" if in_l1 else "dram", "tile", row.dtype),
             **window,
             dtype=named(row.dtype),
             conv_config=config,
-            compute_config=self.once("compute", compute_config(row)),
+            compute_config=compute_config(row.fidelity, row.accumulate),
         )

@@ -1,7 +1,7 @@
 """The ops, each with its float32 meaning. Every tensor is NCHW and bears the name of the op that makes it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -73,6 +73,11 @@ class Op:
     @property
     def layers(self) -> tuple[str, ...]:
         return (self.name, *self.covers)
+
+    def form(self) -> tuple[object, ...]:
+        """All that decides its work: what it is without its names and its tensors' values."""
+        values = (getattr(self, key.name) for key in fields(self) if key.name not in ("name", "inputs", "covers"))
+        return (self.kind, len(self.inputs), *(tuple(x.shape) if isinstance(x, Tensor) else x for x in values))
 
     def run(self, *inputs: Tensor) -> Tensor:
         raise NotImplementedError

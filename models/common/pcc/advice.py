@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from ..emulator.executor import Emulator
 from ..executor import Feed
-from ..floor import Floor, first_miss
 from ..graph.ops import Constant, Input
+from ..kernels.formats import upgrades
+from ..kernels.registry import kernel_of
 from ..planner.planning import Planning
-from ..planner.raising import measured, raise_formats
-from ..plans.formats import upgrades
 from ..plans.rows import Row
+from ..precision.floor import Floor, first_miss
+from ..precision.raising import measured, raise_formats
 from .report import OpReport, Verdict
 from .verdict import Trial, loses_precision
 
@@ -38,7 +39,8 @@ def advise(trial: Trial, op: OpReport) -> Advice:
         if isinstance(trial.op, Input | Constant):
             return Advice(f"{finding} The device holds other values than it was sent.")
         resharded = Row(shard="block" if trial.row.shard == "height" else "height")
-        other = _assignments(op, Row(kernel="ttnn") if trial.row.kernel == "direct" else resharded)
+        stand_in = kernel_of(trial.op, trial.row).stand_in
+        other = _assignments(op, Row(kernel=stand_in) if stand_in else resharded)
         report = f"--reproduce {shlex.quote(op.name)} writes a test for a bug report"
         return Advice(f"{finding} Try another kernel with {_options(other)}; {report}.", other)
     finding = f"{op.name} loses precision: {fault}, as its formats explain."

@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import InputError
 from ..files import write_text
-from ..plans.rows import FORMAT_KEYS
+from ..plans.rows import FORMAT_KEYS, from_format_1
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Verdict(str, Enum):
@@ -81,7 +81,7 @@ class ErrorMap(_Record):
 
 
 class Report(_Record):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     model: str
     weights: str | None = None
     backend: str
@@ -89,7 +89,7 @@ class Report(_Record):
     inputs: tuple[tuple[int, ...], ...]
     output_pcc: float  # of the worst output
     min_pcc: float | None = None  # what the outputs had to reach
-    passed: bool | None = None  # These two and each op's share are None in a report from release 0.1.0.
+    passed: bool | None = None  # These two and each op's share are None in a report of format 1.
     worst_op: str | None
     finding: str
     suggestion: tuple[str, ...]  # values for --set
@@ -129,11 +129,15 @@ def read_report(path: Path) -> Report:
     except ValueError:
         raise InputError(f"{path} is not JSON. Give a report.json that `ttport pcc` wrote.") from None
     found = document.get("format") if isinstance(document, dict) else None
-    if found != FORMAT:
+    if found not in (1, FORMAT):
         problem = "has no 'format'" if found is None else f"is format {found!r}"
-        raise InputError(f"The report {path} {problem}; this ttport reads format {FORMAT}.")
+        raise InputError(f"The report {path} {problem}; this ttport reads format {FORMAT}, and the earlier 1.")
     try:
-        return Report.model_validate(document)
+        report = Report.model_validate({**document, "format": FORMAT})
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"The report {path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+    if found == 1:
+        ops = tuple(op.model_copy(update={"row": from_format_1(op.row)}) for op in report.ops)
+        return report.model_copy(update={"ops": ops})
+    return report

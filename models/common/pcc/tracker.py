@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -12,19 +11,17 @@ from torch.utils import _pytree as pytree
 from ..emulator.executor import Emulator
 from ..errors import InputError
 from ..executor import Feed
-from ..floor import Floor, accuracies, first_miss
 from ..graph.ops import Input
 from ..metrics import agreement
-from ..planner.raising import largest, shares
-from ..planner.sensitivity import Sensitivity
 from ..plans.formats import tensor_dtypes
 from ..plans.rows import Row
+from ..precision.floor import Floor, accuracies, first_miss
+from ..precision.raising import largest, shares
+from ..precision.sensitivity import Sensitivity
 from .advice import Advice, advise, cure
 from .report import ErrorMap, OpReport, OutputReport, Report, Verdict
+from .subject import Subject
 from .verdict import Trial, judge
-
-if TYPE_CHECKING:
-    from ..port import Ported
 
 _MAPPED_OPS = 4
 _MAP_SIDE = 160
@@ -38,7 +35,7 @@ def check_backend(backend: str) -> None:
 
 
 @torch.no_grad()
-def compare(ported: "Ported", inputs: Sequence[Tensor], min_pcc: float) -> Report:
+def compare(ported: Subject, inputs: Sequence[Tensor], min_pcc: float) -> Report:
     check_backend(ported.backend)
     is_emulated = isinstance(ported.executor, Emulator)
     graph, floor = ported.graph, Floor.at(min_pcc)
@@ -91,7 +88,7 @@ def compare(ported: "Ported", inputs: Sequence[Tensor], min_pcc: float) -> Repor
     )
 
 
-def track(ported: "Ported", feed: Feed) -> Iterator[Trial]:
+def track(ported: Subject, feed: Feed) -> Iterator[Trial]:
     """Each op as the device ran it. Holds only the tensors that are still needed."""
     graph, rows = ported.graph, ported.plan.layers
     dtypes = tensor_dtypes(graph, rows)

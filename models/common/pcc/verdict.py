@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..emulator.executor import emulated
 from ..graph.ops import Input, MaxPool, Move, Op
+from ..hardware.targets import Target
+from ..kernels.formats import with_formats
 from ..metrics import Agreement, agreement
-from ..plans.formats import with_formats
 from ..plans.rows import Row
 from ..settings import PRESETS
-from ..targets import Target
 from .report import Verdict
 
 # A right kernel is at most this many times as far from the emulator as the emulator is from torch...
@@ -93,7 +93,7 @@ def loses_precision(trial: Trial, row: Row, error: float) -> bool:
     """Whether the formats of `row` are to blame if they give the op this local error."""
     if error > PRECISION_CEILING:
         return True
-    if error < (FOUR_BIT_FLOOR if row.weights_dtype == "bfloat4_b" else PRECISION_FLOOR):
+    if not trial.op.inputs or error < (FOUR_BIT_FLOOR if row.weights_dtype == "bfloat4_b" else PRECISION_FLOOR):
         return False
     usual = [row | with_formats(trial.op, Row(kernel=row.kernel), preset, trial.target) for preset in PRESETS]
     return row not in usual and all(error > PRECISION_MARGIN * trial.error_with(other) for other in usual)

@@ -2,26 +2,26 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Literal
 
-from torch import Tensor
-
-from .. import rewrites
 from ..errors import InputError, nearest
 from ..files import home
 from ..graph.graph import Graph
-from ..graph.ops import Conv, Op
+from ..graph.ops import Op
+from ..hardware.targets import TARGETS, Target
+from ..kernels.formats import with_formats
+from ..kernels.registry import able_kernels, kernel_of, keys_of, refusal
 from ..notices import warn_once
-from ..plans.formats import kernel_for, with_formats
-from ..plans.overrides import OverrideSet
 from ..plans.plan import Plan, read_plan, write_plan
-from ..plans.rows import Row, keys_of
+from ..plans.rows import Row
 from ..settings import Overrides, Settings
-from ..targets import TARGETS, Target
+from .fusing import FusionPrices
+from .overrides import OverrideSet
+from .rewriting import DEFAULT, OPTIONAL, rewritten
 from .search import Choice, schedule
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -31,7 +31,7 @@ Shapes = tuple[tuple[int, ...], ...]
 class Recipe:
     """What suits one model. Any network runs without."""
 
-    rewrites: tuple[str, ...] = rewrites.DEFAULT
+    rewrites: tuple[str, ...] = DEFAULT
     formats: Mapping[str, Overrides] = field(default_factory=dict)  # by preset
     plans: Path | None = None  # the folder of shipped plans
     name: str = ""
@@ -62,22 +62,24 @@ class Planning:
         recipe: Recipe,
         modules: Collection[str] = (),
         is_part: bool = False,
+        saved: Plan | None = None,
     ) -> None:
+        """`saved` stands for the contents of `settings.plan`."""
         self.shapes, self.settings, self.target, self.is_part = shapes, settings, target, is_part
         self.overrides = OverrideSet(settings.overrides, modules)
         as_shipped = not settings.overrides and not settings.replan and target in TARGETS.values()
         shipped = recipe.plan_file(target.name, shapes, settings.preset)
         self.source = settings.plan or (shipped if as_shipped and shipped and shipped.is_file() else None)
-        self.base = read_plan(self.source) if self.source else Plan()
+        self.base = saved or (read_plan(self.source) if self.source else Plan())
         self.rewrites = recipe.rewrites if self.base.rewrites is None else self.base.rewrites
         self._suited = OverrideSet(recipe.formats.get(settings.preset, {}))
-        self._traced = traced
-        self.graph = rewrites.rewritten(traced, self.rewrites, self._allows)
-        self._check()
-        self.rows = {
-            op.name: with_formats(op, self._given(op), settings.preset, target, self._suited.row(op))
-            for op in self.graph.layers
-        }
+        self.traced = traced
+        self._prices = FusionPrices(target, lambda op: self._row(op).without("spill"))
+        self._check_header()
+        self.graph = rewritten(traced, self.rewrites, self._allows, self._pays)
+        self.rows = {op.name: self._row(op) for op in self.graph.layers}
+        if not is_part:
+            self._check_keys()
         risky = [
             name for name, row in self.rows.items() if row.fidelity == "HiFi4" != target.best_fidelity(row.accumulate)
         ]
@@ -90,20 +92,28 @@ class Planning:
     @cached_property
     def _unhindered(self) -> Graph:
         """The graph if no row or override kept a rewrite from happening."""
-        return rewrites.rewritten(self._traced, self.rewrites)
+        return rewritten(self.traced, self.rewrites)
+
+    def _row(self, op: Op) -> Row:
+        row = with_formats(op, self._given(op), self.settings.preset, self.target, self._suited.row(op))
+        return row.without(*(row.given().keys() - kernel_of(op, row).keys(op)))
 
     def _given(self, op: Op) -> Row:
+        """The plan's row, less what no longer holds with the overrides, and then those."""
         planned, wanted = self.base.layers.get(op.name, Row()), self.overrides.row(op)
-        if planned.kernel == "direct" and self.target.conv_failed:
-            wanted = Row(kernel="ttnn") | wanted
-        if wanted.given() and planned.kernel == "direct" and isinstance(op, Conv):
-            planned = planned.without("kernel", "accumulate")
-            if kernel_for(op, wanted, self.target) == "ttnn":
-                planned = planned.formats()
+        # A row may be for an op of that name that a later fusion makes.
+        planned = planned.without(*(planned.given().keys() - keys_of(op)))
         if wanted != wanted.formats() or wanted.kernel:
             planned = planned.formats()
-        planned = planned.without("spill", *(planned.given().keys() - keys_of(op))) if self.is_part else planned
-        return planned | wanted
+        if planned.kernel:
+            kernel = kernel_of(op, planned)
+            changed = wanted.given() or kernel.name in self.target.failed
+            cannot = changed and refusal(kernel, op, planned | wanted, self.target)
+            if cannot or wanted.kernel not in (None, planned.kernel):
+                planned = planned.formats().without("kernel", "accumulate")
+            elif kernel.sizes_its_blocks and (changed or self.is_part):
+                planned = planned.without("act_block_h")  # It was for the L1 that was free then.
+        return (planned.without("spill") if self.is_part else planned) | wanted
 
     def users_row(self, op: Op) -> Row:
         """The keys that the user set, in a plan file or as overrides. A shipped plan's are not theirs."""
@@ -117,31 +127,43 @@ class Planning:
         }
 
     def _allows(self, op: Op) -> bool:
-        if isinstance(op, Conv) and op.fused:
+        if getattr(op, "fused", False):
             # A row that the plan has for a layer by itself keeps that layer apart.
             if any(name in self.base.layers and name not in self._unhindered for name in op.covers):
                 return False
-            if kernel_for(op, self._suited.row(op) | self._given(op), self.target) == "ttnn":
+            if not able_kernels(op, self._suited.row(op) | self._given(op), self.target):
                 return False
         return self.overrides.agree(op)
 
-    def _check(self) -> None:
+    def _pays(self, graph: Graph, last: Op, fused: Op) -> bool:
+        """A plan's rows say which of its layers are apart."""
+        if fused.name not in self.base.layers and last.name not in self.base.layers:
+            return self._prices.pays(graph, last, fused)
+        absorbed = {last.name, *last.inputs} - {fused.name, *fused.inputs}
+        return not absorbed & self.base.layers.keys()
+
+    def _check_header(self) -> None:
+        for name in set(self.rewrites) - set(OPTIONAL):
+            raise InputError(f"{self.source}: unknown rewrite '{name}'.{nearest(name, OPTIONAL)}")
         if self.base.target not in (None, self.target.name):
             raise InputError(f"{self.source} is a plan for the {self.base.target}, not the {self.target.name}.")
         if self.base.inputs not in (None, self.shapes):
             made, given = ([list(shape) for shape in shapes or ()] for shapes in (self.base.inputs, self.shapes))
             raise InputError(f"{self.source} is a plan for inputs of {made}, not {given}. Give its --size and --batch.")
-        if self.is_part:
-            return
-        for reason in self.overrides.idle(self.graph.layers):
+
+    def _check_keys(self) -> None:
+        for reason in self.overrides.idle(self.graph.layers, self.rows):
             raise InputError(reason)
         own = {op.name: op for op in self.graph.layers}
         for name, row in self.base.layers.items():
             if name in own and row.given().keys() <= keys_of(own[name]):
+                op = own[name]
+                if row.kernel and (unused := row.given().keys() - kernel_of(op, row).keys(op)):
+                    raise InputError(f"{self.source}: layer '{name}' has no '{min(unused)}' on kernel = {row.kernel}.")
                 continue
             # An override can keep a rewrite from happening, and the plan's rows for that rewrite's ops then lapse.
             known = own | {op.name: op for op in self._unhindered.layers}
-            if name not in known and name not in self._traced:
+            if name not in known and name not in self.traced:
                 raise InputError(f"{self.source}: there is no layer '{name}'.{nearest(name, known)}")
             if name not in known:
                 merged = next((op.name for op in known.values() if name in op.covers), "another layer")
@@ -156,13 +178,12 @@ class Planning:
         return bool(self.settings.plan) or any(row != row.formats() for _, row in self.overrides.rows)
 
     def _cache_file(self) -> Path:
-        ops = [
-            (op.kind, *(value for key in fields(op) if not isinstance(value := getattr(op, key.name), Tensor)))
-            for op in self.graph.ops
-        ]
+        ops = [(op.name, op.inputs, op.form()) for op in self.graph.ops]
         digest = sha256(repr((ops, self.graph.outputs, self.rows, self.target)).encode())
-        for path in sorted(Path(__file__).parent.glob("*.*")):
-            digest.update(path.read_bytes())
+        common = Path(__file__).parents[1]
+        for pattern in ("planner/*.py", "machine/*.py", "kernels/**/*.py", "kernels/*/rates.toml"):
+            for path in sorted(common.glob(pattern)):
+                digest.update(path.read_bytes())
         return home() / "plans" / f"{digest.hexdigest()[:24]}.toml"
 
     @cached_property

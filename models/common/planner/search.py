@@ -4,17 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, count
+from typing import Any
 
 from ..errors import DoesNotFitError
 from ..graph.graph import Graph
 from ..graph.ops import Op, Window
+from ..hardware.targets import Target
+from ..kernels.registry import MOVERS, kernel_of
+from ..machine.cost import Cost, price
+from ..machine.jobs import Job, Options
+from ..machine.machine import Machine
+from ..machine.memory import DoesNotFit
+from ..machine.placement import DRAM
 from ..plans.rows import Row
-from ..targets import Target
-from .cost import Cost, price
-from .jobs import Job, Jobs
-from .machine import Machine
-from .memory import DoesNotFit
-from .placement import DRAM
 
 _BEAM = 48
 _DRAM_CHOICES = _EACH_DRAM_CHOICE = 8
@@ -37,10 +39,11 @@ class Choice:
     cost: Cost  # with the moves that lead up to the layer
     peak: int  # bytes of L1
     waiting: int  # tensors that could have been spilled
+    settled: dict[str, Any]  # the keys that the kernel chose once it saw how much L1 was free
 
     @property
     def row(self) -> Row:
-        return Row(**self.job.keys, spill=self.spill)
+        return Row(**self.job.keys, **self.settled, spill=self.spill)
 
     @property
     def effect(self) -> Row:
@@ -71,10 +74,14 @@ def schedule(graph: Graph, rows: Mapping[str, Row], target: Target, prefer: str 
 
     With `prefer`, every layer that can takes that sharding.
     """
+    return schedule_from(Machine(graph, rows, target, MOVERS), prefer)
+
+
+def schedule_from(start: Machine, prefer: str | None = None) -> tuple[Choice, ...]:
     try:
-        return _Search(graph, rows, target, prefer, cautious=False).run()
+        return _Search(start.graph, start.rows, start.target, prefer, cautious=False).run(start)
     except LayerDoesNotFit:
-        return _Search(graph, rows, target, prefer, cautious=True).run()
+        return _Search(start.graph, start.rows, start.target, prefer, cautious=True).run(start)
 
 
 @dataclass
@@ -88,8 +95,8 @@ class _Search:
     cautious: bool
     failure: DoesNotFit | None = None  # the nearest miss of the current layer
 
-    def run(self) -> tuple[Choice, ...]:
-        states = [_State(Machine(self.graph, self.rows, self.target), ())]
+    def run(self, start: Machine) -> tuple[Choice, ...]:
+        states = [_State(start, ())]
         for op in self.graph.layers:
             states = self._advance(states, op)
         return states[0].choices
@@ -97,35 +104,35 @@ class _Search:
     def _price(self, state: _State) -> float:
         return price(state.machine.cost, self.target)
 
-    def _jobs(self, op: Op, row: Row) -> Jobs:
-        return Jobs(op, self.graph[op.inputs[0]].shape, row, self.target)
+    def _options(self, op: Op, row: Row) -> Options:
+        return Options(op, self.graph[op.inputs[0]].shape, row, self.target)
 
-    def _successors(self, states: Sequence[_State], jobs: Jobs) -> list[_State]:
-        row, self.failure = jobs.row, None
+    def _successors(self, states: Sequence[_State], options: Options) -> list[_State]:
+        row, self.failure = options.row, None
         found: list[_State] = []
         if not row.slices and row.shard != "interleaved":
-            found += self._extended(states, jobs, 0)
+            found += self._extended(states, options, 0)
         if row.slices != 0 and (self.cautious or not found or self.failure):
-            found += self._sliced(states, jobs, row)
+            found += self._sliced(states, options, row)
         return sorted(found, key=self._price)
 
     def _nearest(self, states: Sequence[_State], op: Op) -> Row | None:
         """The keys to change, of as few as will do."""
         row = self.rows[op.name]
         for freed in accumulate(_GIVEN_UP_IN_TURN):
-            if found := self._successors(states, self._jobs(op, row.without(*freed))):
+            if found := self._successors(states, self._options(op, row.without(*freed))):
                 fitting = found[0].choices[-1].row
                 return Row(**dict(fitting.given().items() - row.given().items()))
         return None
 
     def _advance(self, states: Sequence[_State], op: Op) -> list[_State]:
         row = self.rows[op.name]
-        jobs = self._jobs(op, row)
-        preferred = self.prefer and self._successors(states, self._jobs(op, Row(shard=self.prefer) | row))  # type: ignore[arg-type]
-        if not (found := preferred or self._successors(states, jobs)):
+        options = self._options(op, row)
+        preferred = self.prefer and self._successors(states, self._options(op, Row(shard=self.prefer) | row))  # type: ignore[arg-type]
+        if not (found := preferred or self._successors(states, options)):
             if failure := self.failure:
                 raise LayerDoesNotFit(op, self.target, failure, self._nearest(states, op) if self.cautious else None)
-            raise jobs.refusal()
+            raise options.refusal()
         return list(self._pruned(found))
 
     def _pruned(self, states: Sequence[_State]) -> Iterator[_State]:
@@ -142,20 +149,22 @@ class _Search:
                 kept[in_dram] += 1
                 yield state
 
-    def _sliced(self, states: Sequence[_State], jobs: Jobs, row: Row) -> list[_State]:
+    def _sliced(self, states: Sequence[_State], options: Options, row: Row) -> list[_State]:
         """The fewest slices that fit, and the next number up, which leaves room for larger blocks."""
         states = [*states[:2], *(state for state in states[2:] if not state.machine.in_l1)][:3]
         found: list[_State] = []
-        for slices in [row.slices or 1] if row.slices or row.kernel == "direct" else (2**power for power in count()):
+        only_one = row.slices or kernel_of(options.op, row).sizes_its_blocks
+        for slices in [row.slices or 1] if only_one else (2**power for power in count()):
             enough = bool(found)
-            found += self._extended(states, jobs, slices)
-            if enough or slices > min(_MOST_SLICES, jobs.op.shape.n * jobs.op.shape.h):
+            found += self._extended(states, options, slices)
+            if enough or slices > min(_MOST_SLICES, options.op.shape.n * options.op.shape.h):
                 break
         return found
 
-    def _extended(self, states: Sequence[_State], jobs: Jobs, slices: int) -> Iterator[_State]:
-        row, counted = jobs.row, [(state, len(state.machine.waiting(jobs.op))) for state in states]
-        for job in jobs.with_slices(slices):
+    def _extended(self, states: Sequence[_State], options: Options, slices: int) -> Iterator[_State]:
+        row, counted = options.row, [(state, len(state.machine.waiting(options.op))) for state in states]
+        kernel = kernel_of(options.op, row)
+        for job in kernel.jobs(options, slices):
             for state, waiting in counted:
                 spills = sorted({0, min(1, waiting), waiting}) if row.spill is None else [row.spill]
                 for spill in spills[-1:] if self.cautious and job.keys["slices"] else spills:
@@ -167,6 +176,8 @@ class _Search:
                             self.failure = failure
                         continue
                     cost = machine.cost.plus(state.machine.cost, -1)
-                    yield _State(machine, (*state.choices, Choice(job, spill, cost, machine.peak, waiting)))
-                    if row.kernel != "direct":  # Only that kernel gains from more room than it needs.
+                    yield _State(
+                        machine, (*state.choices, Choice(job, spill, cost, machine.peak, waiting, machine.settled))
+                    )
+                    if not kernel.sizes_its_blocks:  # Only such a kernel gains from more room than it needs.
                         break

@@ -10,16 +10,15 @@ from tomlkit.exceptions import TOMLKitError
 
 from ..errors import InputError, nearest
 from ..files import write_text
-from ..rewrites import OPTIONAL
-from .rows import Row
+from .rows import Row, from_format_1
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Plan(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     target: str | None = None
     inputs: tuple[tuple[int, ...], ...] | None = None  # the shapes it was made for
     checked: bool = False  # it ran on ttnn's mock device
@@ -59,30 +58,40 @@ def _rows(table: Any, path: Path, prefix: str = "") -> dict[str, Row]:
 
 def read_plan(path: Path) -> Plan:
     try:
-        document = tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read the plan {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"The plan {path} is not UTF-8 text. Save it as UTF-8.") from None
+    return parse_plan(text, path)
+
+
+def parse_plan(text: str, path: Path) -> Plan:
+    """`path` is for messages."""
+    try:
+        document = tomlkit.parse(text).unwrap()
     except TOMLKitError as error:
         raise InputError(f"The plan {path} is not valid TOML: {error}") from None
-    if document.get("format") != FORMAT:
+    if document.get("format") not in (1, FORMAT):
         found = f"is format {document['format']!r}" if "format" in document else "has no 'format' line"
-        raise InputError(f"The plan {path} {found}; this ttport reads format = {FORMAT}.")
+        raise InputError(f"The plan {path} {found}; this ttport reads format = {FORMAT}, and the earlier 1.")
+    rows = _rows(document.get("layers", {}), path)
+    if document["format"] == 1:
+        rows = {name: Row(**from_format_1(row.given())) for name, row in rows.items()}
     try:
-        plan = Plan.model_validate({**document, "layers": _rows(document.get("layers", {}), path)})
+        return Plan.model_validate({**document, "format": FORMAT, "layers": rows})
     except ValidationError as error:
         raise InputError(f"{path}: {_problem(error, Plan)}") from None
-    for name in plan.rewrites or ():
-        if name not in OPTIONAL:
-            raise InputError(f"{path}: unknown rewrite '{name}'.{nearest(name, OPTIONAL)}")
-    return plan
 
 
-def write_plan(plan: Plan, path: Path) -> None:
+def plan_text(plan: Plan) -> str:
     header = tomlkit.dumps(plan.model_dump(mode="json", exclude={"layers"}, exclude_none=True))
     lines = [header, "[layers]"]
     for name, row in plan.layers.items():
         pairs = ", ".join(f"{key} = {tomlkit.item(value).as_string()}" for key, value in row.given().items())
         lines.append(f"{tomlkit.key(name).as_string()} = {{ {pairs} }}")
-    write_text(path, "\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"
+
+
+def write_plan(plan: Plan, path: Path) -> None:
+    write_text(path, plan_text(plan))

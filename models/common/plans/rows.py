@@ -4,14 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from ..graph.ops import Conv, Map, Move, Op
-
 Shard = Literal["height", "width", "block", "interleaved"]
 Dtype = Literal["float32", "bfloat16", "bfloat8_b"]
 WeightsDtype = Literal["bfloat16", "bfloat8_b", "bfloat4_b"]
 Fidelity = Literal["LoFi", "HiFi2", "HiFi3", "HiFi4"]
 Accumulate = Literal["none", "packer", "fp32"]
-Kernel = Literal["direct", "ttnn"]
+Family = Literal["direct", "ttnn"]
 Layout = Literal["tile", "row_major"]
 Grid = Annotated[str, BeforeValidator(lambda grid: str(grid).lower()), Field(pattern=r"^[1-9]\d*(x[1-9]\d*)?$")]
 
@@ -24,13 +22,13 @@ class Row(BaseModel):
     shard: Shard | None = None
     grid: Grid | None = None  # a number of cores, or ROWSxCOLUMNS
     layout: Layout | None = None  # of the output
-    act_block_h: Annotated[int, Field(gt=0)] | None = None
+    act_block_h: Annotated[int, Field(gt=0)] | None = None  # output pixels that a core computes at a time
     fold: Annotated[int, Field(gt=0)] | None = None  # neighbouring pixels that are computed as one
     double_buffer: bool | None = None
     slices: Annotated[int, Field(ge=0)] | None = None  # 0 stays in L1; more run from DRAM to DRAM in that many parts
     spill: Annotated[int, Field(ge=0)] | None = None  # waiting tensors that go to DRAM before this layer
 
-    kernel: Kernel | None = None  # ttport's own conv, or ttnn's
+    kernel: Family | None = None  # ttport's own conv, or ttnn's
     dtype: Dtype | None = None  # of the output
     weights_dtype: WeightsDtype | None = None
     fidelity: Fidelity | None = None
@@ -59,15 +57,8 @@ class Row(BaseModel):
         return self.model_copy(update=other.given())
 
 
-def keys_of(op: Op) -> set[str]:
-    """The keys that mean something for this op. Moves keep the number format of what they move."""
-    keys = {"shard", "grid", "layout", "slices", "spill"}
-    if not isinstance(op, Move):
-        keys.add("dtype")
-    if isinstance(op, Conv):
-        keys |= {"kernel", "weights_dtype", "fidelity", "accumulate", "fold"}
-        if not op.pointwise:
-            keys |= {"act_block_h", "double_buffer"}
-    if isinstance(op, Map | Conv) and any(step.function == "mish" for step in op.steps):
-        keys.add("approximate")
-    return keys
+def from_format_1(keys: dict[str, Any]) -> dict[str, Any]:
+    """In format 1 of plans and reports, `act_block_h` asked for ttnn's conv, and counted a fold's pixels as one."""
+    if "act_block_h" not in keys:
+        return keys
+    return {"kernel": "ttnn", **keys, "act_block_h": keys["act_block_h"] * keys.get("fold", 1)}

@@ -1,6 +1,6 @@
-"""Small graph-to-graph functions that keep the float32 result."""
+"""Small graph-to-graph functions that keep the float32 result, and know no kernel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from ..graph.graph import Graph
 from ..graph.ops import Op
@@ -9,8 +9,8 @@ from . import folding, legal, speed
 # Gives the ops that replace `op`, or nothing where it does not apply.
 Rewrite = Callable[[Graph, Op], list[Op] | None]
 
-# In the order they run. The device needs the ones that `OPTIONAL` does not name.
-_REWRITES: tuple[Rewrite, ...] = (
+# In the order they run, before any kernel's fusions. The device needs those of `legal`; the others are optional.
+FIRST: tuple[Rewrite, ...] = (
     legal.drop_empty,
     folding.fold_batch_norm,
     folding.fuse_relu,
@@ -26,28 +26,14 @@ _REWRITES: tuple[Rewrite, ...] = (
     folding.fold_select_into_user,
     legal.select_as_conv,
     legal.split_wide_conv,
-    folding.fuse_concat,
-    speed.split_concat_conv,
-    folding.fuse_elementwise,
-    folding.fuse_activation,
 )
-OPTIONAL = tuple(rewrite.__name__ for rewrite in _REWRITES if rewrite.__module__ != legal.__name__)
-DEFAULT = tuple(name for name in OPTIONAL if name != "split_concat_conv")
+# For what the kernels' early fusions have left.
+SPLITTING: tuple[Rewrite, ...] = (speed.split_concat_conv,)
 
 
-def apply(graph: Graph, rewrite: Rewrite, allowed: Callable[[Op], bool] = lambda _: True) -> Graph:
-    """One pass over the graph. A replacement is skipped unless all of its ops are `allowed`."""
+def apply(graph: Graph, rewrite: Rewrite, allowed: Callable[[Graph, Op, list[Op]], bool] = lambda *_: True) -> Graph:
+    """One pass over the graph. `allowed` is asked about each op's replacement."""
     for name in [op.name for op in graph.ops]:
-        if name in graph and (new := rewrite(graph, graph[name])) and all(map(allowed, new)):
+        if name in graph and (new := rewrite(graph, graph[name])) and allowed(graph, graph[name], new):
             graph = graph.replacing(graph[name], new)
-    return graph
-
-
-def rewritten(graph: Graph, names: Iterable[str], allowed: Callable[[Op], bool] = lambda _: True) -> Graph:
-    """The graph in a form that the device can run, with the optional rewrites `names`."""
-    for rewrite in _REWRITES:
-        if rewrite.__name__ not in OPTIONAL:
-            graph = apply(graph, rewrite)
-        elif rewrite.__name__ in names:
-            graph = apply(graph, rewrite, allowed)
     return graph

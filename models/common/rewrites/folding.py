@@ -7,16 +7,12 @@ import torch
 from torch import Tensor
 
 from ..graph.graph import Graph
-from ..graph.ops import Concat, Constant, Conv, ConvTranspose, Map, Op, Select, Step
+from ..graph.ops import Constant, Conv, ConvTranspose, Map, Op, Select, Step
 
 OpT = TypeVar("OpT", bound=Op)
 
-# Each operand of a fused chain takes a circular buffer.
-_MOST_OPERANDS = 4
-_MOST_SOURCES = 4
 
-
-def _merged(kept: OpT, absorbed: Op, **changes: object) -> OpT:
+def merged(kept: OpT, absorbed: Op, **changes: object) -> OpT:
     return replace(kept, covers=(*kept.covers, *absorbed.layers), **changes)  # type: ignore[arg-type]
 
 
@@ -45,7 +41,7 @@ def fold_batch_norm(graph: Graph, op: Op) -> list[Op] | None:
         return None
     scale, shift = factors
     weight = conv.weight * scale.view((-1, 1, 1, 1) if isinstance(conv, Conv) else (1, -1, 1, 1))
-    return [_merged(conv, op, weight=weight, bias=shift if conv.bias is None else conv.bias * scale + shift)]
+    return [merged(conv, op, weight=weight, bias=shift if conv.bias is None else conv.bias * scale + shift)]
 
 
 def fuse_relu(graph: Graph, op: Op) -> list[Op] | None:
@@ -53,7 +49,7 @@ def fuse_relu(graph: Graph, op: Op) -> list[Op] | None:
     if isinstance(op, Map) and op.steps == (Step("relu"),) and graph.used_once(op.inputs[0]):
         conv = graph[op.inputs[0]]
         if isinstance(conv, Conv):
-            return [_merged(conv, op, relu=True)]
+            return [merged(conv, op, relu=True)]
     return None
 
 
@@ -79,43 +75,4 @@ def fold_select_into_user(graph: Graph, op: Op) -> list[Op] | None:
         return None
     weight = torch.zeros(op.shape.c, channels + 1, *op.kernel)
     weight.index_add_(1, torch.tensor(select.channels) % (channels + 1), op.dense_weight())
-    return [_merged(op, select, inputs=select.inputs, weight=weight[:, :channels].contiguous(), groups=1)]
-
-
-def fuse_elementwise(graph: Graph, op: Op) -> list[Op] | None:
-    """Element-wise ops in a chain run as one kernel, under the name of the last."""
-    if not isinstance(op, Map):
-        return None
-    orders = [op.inputs]
-    if op.steps[0] in (Step("add"), Step("mul")):
-        orders.insert(0, (op.inputs[1], op.inputs[0], *op.inputs[2:]))
-    for first, *rest in orders:
-        before = graph[first]
-        if isinstance(before, Map) and graph.used_once(first) and len(before.inputs) + len(rest) <= _MOST_OPERANDS:
-            return [_merged(op, before, inputs=(*before.inputs, *rest), steps=before.steps + op.steps)]
-    return None
-
-
-def fuse_concat(graph: Graph, op: Op) -> list[Op] | None:
-    """A conv gathers its input from the parts of a concat, which then need not exist."""
-    if not isinstance(op, Conv) or op.fused or not isinstance(concat := graph[op.inputs[0]], Concat):
-        return None
-    if len(concat.inputs) > _MOST_SOURCES or not graph.used_once(concat.name):
-        return None
-    return [_merged(op, concat, inputs=concat.inputs)]
-
-
-def fuse_activation(graph: Graph, op: Op) -> list[Op] | None:
-    """A conv applies its activation, and adds a residual, before its sums leave the registers."""
-    if not isinstance(op, Map) or len(op.inputs) > 2:
-        return None
-    steps = op.steps[:-1] if op.steps[-1] == Step("relu") else op.steps
-    if len(op.inputs) == 2 and steps[-1:] != (Step("add"),):
-        return None
-    later_first = sorted(op.inputs, key=lambda name: -graph.ops.index(graph[name]))
-    for name in later_first if steps == (Step("add"),) else op.inputs[:1]:
-        conv = graph[name]
-        if isinstance(conv, Conv) and not conv.relu and not conv.steps and not conv.copies and graph.used_once(name):
-            residual = (other for other in op.inputs if other != name)
-            return [_merged(conv, op, inputs=(*conv.inputs, *residual), steps=op.steps)]
-    return None
+    return [merged(op, select, inputs=select.inputs, weight=weight[:, :channels].contiguous(), groups=1)]

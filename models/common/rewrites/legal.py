@@ -26,7 +26,7 @@ from ..graph.ops import (
     Shuffle,
     Step,
 )
-from ..limits import COPY_SOURCES, pool_padding
+from ..hardware.limits import COPY_SOURCES, pool_padding
 
 # An average over more pixels than this would gather too much on one core, and sum it in bfloat16.
 _LARGEST_AVERAGE = 64

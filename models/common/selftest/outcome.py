@@ -6,15 +6,19 @@ from ..device.opening import Opening
 from ..errors import CheckFailed
 from ..notices import tell, warn_once
 from .record import Record
-from .run import SelfTest
+from .run import TRACE, SelfTest, tested_kernels
 
-# What takes the place of each thing that can fail. The copy and map kernels have no stand-in.
-FALLBACKS = {"conv": "ttnn's conv runs in its place, more slowly", "trace": "Frames run without one, more slowly"}
+
+def _fallback(check: str) -> str | None:
+    if check == TRACE:
+        return "Frames run without one, more slowly"
+    stand_in = tested_kernels()[check].stand_in
+    return stand_in and f"{stand_in}'s {check} runs in its place, more slowly"
 
 
 def described(check: str, record: Record) -> str:
-    subject = "A replayed trace" if check == "trace" else f"The {check} kernel"
-    fallback = FALLBACKS.get(check, "No network can run without it")
+    subject = "A replayed trace" if check == TRACE else f"The {check} kernel"
+    fallback = _fallback(check) or "No network can run without it"
     return (
         f"{subject} failed ttport's self-test on the {record.facts['device']}. {record.failures[check]} {fallback}. "
         f"For a bug report, send {record.folder}. `ttport selftest` tries again."
@@ -29,7 +33,7 @@ def known_failures(opening: Opening, device: Any = None, run_missing: bool = Fal
         tell("This card is new to this ttport, ttnn and firmware, so ttport's kernels are tested on it first.")
         test.run()
     for check in record.failures:
-        if check not in FALLBACKS:
+        if not _fallback(check):
             raise CheckFailed(described(check, record))
         warn_once(described(check, record))
     return set(record.failures)

@@ -9,13 +9,13 @@ from .. import toolchain
 from ..device.opening import Opening
 from ..errors import InputError
 from ..files import home, write_text
-from ..lowering import sources
+from ..kernels import sources
 from ..notices import warn
 
 
 class Record:
     def __init__(self, opening: Opening) -> None:
-        kernels = b"".join(path.read_bytes() for path in sorted(sources.KERNELS.glob("*.cpp")))
+        kernels = b"".join(path.read_bytes() for path in sorted(sources.FOLDER.glob("*/*.cpp")))
         on_card, sfpi = opening.backend == "card", toolchain.sfpi_folder()
         self.facts = {
             "device": f"{opening.target.name} {opening.backend}",

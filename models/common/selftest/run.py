@@ -4,26 +4,56 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ..device.client import Worker
 from ..device.executor import DeviceExecutor, Link
 from ..device.opening import TRACE_BYTES, Opening
+from ..device.own import runner_on
 from ..errors import DeviceError, InputError
 from ..executor import Feed
 from ..export.script import write_script
 from ..files import write_text
+from ..graph.graph import Graph
 from ..graph.trace import trace
-from ..lowering.lower import lower
-from ..lowering.program import Program
+from ..hardware.targets import Target
+from ..kernels.kernel import Kernel
+from ..kernels.registry import KERNELS
+from ..planner.lower import lower
 from ..planner.planning import Planning, Recipe
+from ..program.program import Program
 from ..settings import Settings
-from .cases import KERNELS, case_of
 from .record import Record
 
 REPLAYS = 50
+TRACE = "trace"  # the one check that is no kernel's
+
+
+def tested_kernels() -> dict[str, Kernel]:
+    return {kernel.name: kernel for kernel in KERNELS if kernel.make_case}
+
+
+class Trial(NamedTuple):
+    """A kernel's case, ready to run."""
+
+    graph: Graph
+    program: Program
+    feeds: list[Feed]
+    answers: list[Feed]
+
+
+def trial_of(kernel: Kernel, target: Target, fill_l1: bool) -> Trial:
+    assert kernel.make_case
+    with torch.random.fork_rng(devices=[]):  # Building a module draws from the user's random numbers.
+        case = kernel.make_case(torch.Generator().manual_seed(0))
+    shapes, settings = tuple(tuple(x.shape) for x in case.frames[0]), Settings(overrides=case.overrides)
+    planning = Planning(trace(case.module, case.frames[0]), shapes, settings, target, Recipe())
+    graph, feeds = planning.graph, [planning.graph.feed(frame) for frame in case.frames]
+    answers: list[Feed] = [{name: x.bfloat16().float() for name, x in graph.expected(feed).items()} for feed in feeds]
+    return Trial(graph, lower(graph, planning.plan().layers, planning.choices, target, fill_l1), [*feeds], answers)
 
 
 class SelfTest:
@@ -37,43 +67,34 @@ class SelfTest:
         """`report` is given the name of each check once it has a result."""
         with closing(self):
             for check in self.missing():
-                if check == "trace":
+                if check == TRACE:
                     self._check_trace(report)
                 else:
                     self._record.note(check, self._fault(check, 2, traced=False))
                 report(check)
 
     def missing(self) -> Iterator[str]:
-        target = self._opening.target
-        checks = [kernel for kernel in KERNELS if kernel != "conv" or target.has_direct_conv]
-        for check in checks if self._device else (*checks, "trace"):
-            # Nothing can be checked, or run, without the first two.
-            if check not in self._record.results and not self._record.failures.keys() & {"copy", "map"}:
+        kernels = {name: kernel for name, kernel in tested_kernels().items() if kernel.runs_on(self._opening.target)}
+        essential = {name for name, kernel in kernels.items() if not kernel.stand_in}
+        for check in kernels if self._device else (*kernels, TRACE):
+            # Nothing can be checked, or run, without an essential kernel.
+            if check not in self._record.results and not self._record.failures.keys() & essential:
                 yield check
 
     def _check_trace(self, report: Callable[[str], None]) -> None:
         """Replays the last case that passed. One that is as unsteady without a trace has its kernel to blame."""
-        kernel = [kernel for kernel in KERNELS if self._record.results.get(kernel, "not run") is None][-1]
+        kernel = [kernel for kernel in tested_kernels() if self._record.results.get(kernel, "not run") is None][-1]
         fault = self._fault(kernel, REPLAYS, traced=True)
         if fault and (own_fault := self._fault(kernel, REPLAYS, traced=False)):
             self._record.note(kernel, own_fault)
             report(kernel)
-            if "trace" in self.missing():
+            if TRACE in self.missing():
                 return self._check_trace(report)
-        return self._record.note("trace", fault)
+        return self._record.note(TRACE, fault)
 
     def _fault(self, kernel: str, frames: int, traced: bool) -> str | None:
-        case, target = case_of(kernel), self._opening.target
-        shapes = tuple(tuple(x.shape) for x in case.frames[0])
-        planning = Planning(
-            trace(case.module, case.frames[0]), shapes, Settings(overrides=case.overrides), target, Recipe()
-        )
-        graph, program = (
-            planning.graph,
-            lower(planning.graph, planning.plan().layers, planning.choices, target, not self._device),
-        )
-        feeds = [graph.feed(frame) for frame in case.frames]
-        answers = [{name: x.bfloat16().float() for name, x in graph.expected(feed).items()} for feed in feeds]
+        target = self._opening.target
+        graph, program, feeds, answers = trial_of(tested_kernels()[kernel], target, fill_l1=not self._device)
         if not self._device:
             self._open(traced)  # A device that does not open is no fault of a kernel's, so that error is not caught.
         fault, found, turn = None, dict[str, Any](), 0
@@ -106,9 +127,7 @@ class SelfTest:
         if self._worker:
             self._worker.load(program)
             return self._worker
-        from ..device.runner import Runner
-
-        return Runner(self._device, program, traced=False)
+        return runner_on(self._device, program)
 
     def _keep_evidence(self, name: str, program: Program, feed: Feed, expected: Feed, found: Feed) -> None:
         """A script in plain ttnn that runs the case, what the device gave, and what its process printed."""

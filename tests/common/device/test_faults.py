@@ -13,8 +13,8 @@ from torch import nn
 from ttport import DeviceError, port
 from ttport.common.device.client import Worker
 from ttport.common.device.opening import Opening
-from ttport.common.lowering.program import Line, Program
-from ttport.common.targets import TARGETS
+from ttport.common.hardware.targets import TARGETS
+from ttport.common.program.program import Line, Program
 
 pytestmark = pytest.mark.mock
 

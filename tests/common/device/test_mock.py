@@ -11,7 +11,7 @@ from ttport import port
 from ttport.common.device.client import Worker
 from ttport.common.device.opening import Opening
 from ttport.common.errors import DoesNotFitError
-from ttport.common.lowering.lower import lower
+from ttport.common.planner.lower import lower
 from ttport.common.port import Ported
 from ttport.common.settings import Settings
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 from ttport import port
 from ttport.common.device.opening import Opening
+from ttport.common.hardware.targets import TARGETS
 from ttport.common.metrics import pcc
-from ttport.common.targets import TARGETS
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

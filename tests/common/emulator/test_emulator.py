@@ -2,14 +2,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from ttport.common.emulator.accumulation import Accumulation
+from ttport.common.arithmetic.accumulation import Accumulation
+from ttport.common.arithmetic.numbers import converted, packed
 from ttport.common.emulator.executor import Emulator, emulated
-from ttport.common.emulator.numbers import converted, packed
 from ttport.common.graph.ops import Conv, Map, MaxPool, Shape, Step
 from ttport.common.graph.trace import trace
+from ttport.common.hardware.targets import TARGETS
 from ttport.common.metrics import agreement
 from ttport.common.plans.rows import Row
-from ttport.common.targets import TARGETS
 
 BEST = Row(dtype="bfloat16", weights_dtype="bfloat16", fidelity="HiFi4", accumulate="fp32")
 USUAL = Row(dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="HiFi2", accumulate="packer")

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from ttport.common.emulator.numbers import converted, packed, truncated
+from ttport.common.arithmetic.numbers import converted, packed, truncated
 
 
 def block(*values):

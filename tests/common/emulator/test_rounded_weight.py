@@ -1,8 +1,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from ttport.common.emulator.numbers import converted, truncated
-from ttport.common.emulator.weights import rounded_weight
+from ttport.common.arithmetic.numbers import converted, truncated
+from ttport.common.arithmetic.weights import rounded_weight
 from ttport.common.plans.rows import Row
 
 ROW = Row(dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="HiFi4", accumulate="fp32")

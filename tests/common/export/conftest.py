@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from ttport.common.device.opening import Opening
-from ttport.common.targets import TARGETS
+from ttport.common.hardware.targets import TARGETS
 
 
 class Mixed(nn.Module):

@@ -17,10 +17,10 @@ from ttport.common.export.grayskull import Grayskull
 from ttport.common.export.model import export_model
 from ttport.common.export.stock import compute_config
 from ttport.common.graph.ops import Conv, Shape
-from ttport.common.lowering.program import call
+from ttport.common.hardware.targets import TARGETS
 from ttport.common.metrics import agreement
 from ttport.common.plans.rows import Row
-from ttport.common.targets import TARGETS
+from ttport.common.program.program import call
 
 E150 = TARGETS["e150"]
 DOCS = Path(__file__).resolve().parents[3] / "docs" / "export.md"

@@ -1,0 +1,1 @@
+"""The device's number formats and its matrix unit's sums, in torch."""

@@ -1,0 +1,93 @@
+"""Measurements of a program on its device: clocks, seconds, and what ttnn really ran."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ttnn
+
+from ...program.runner import Arrays, Runner
+from .runtime import core_set, kernel, launch, on_host
+
+_CLOCK_REGISTER = 0xFFB121F0
+_PROBE_INSTRUCTIONS = 20_000
+_PROBE = f"""
+#include "api/compute/common.h"
+void kernel_main() {{ for (int i = 0; i < {_PROBE_INSTRUCTIONS // 100}; ++i) {{ {"TTI_NOP; " * 100} }} }}
+"""
+
+
+def _clock(device: ttnn.MeshDevice) -> int:
+    ttnn.synchronize_device(device)
+    core = device.worker_core_from_logical_core(ttnn.CoreCoord(0, 0))
+    return ttnn.cluster.read_reg(0, core.x, core.y, _CLOCK_REGISTER)
+
+
+def _clocks(device: ttnn.MeshDevice, work: Callable[[], object]) -> int:
+    start = _clock(device)
+    work()
+    return (_clock(device) - start) % 2**32
+
+
+def is_lock_step(runner: Runner, mesh: ttnn.MeshDevice) -> bool:
+    """A simulator that lets a busy core run ahead of the clock issues more than one instruction per clock."""
+    tensor = ttnn.allocate_tensor_on_device(ttnn.Shape([32, 32]), ttnn.bfloat16, ttnn.TILE_LAYOUT, mesh)
+    compute = kernel(_PROBE, ttnn.ComputeConfigDescriptor(), [])
+    return _clocks(mesh, lambda: launch([tensor, tensor], core_set(1, 1), compute=compute)) >= _PROBE_INSTRUCTIONS
+
+
+def layer_clocks(runner: Runner, mesh: ttnn.MeshDevice, feed: Arrays) -> tuple[dict[str, int], Arrays]:
+    """One frame's clocks by layer, and its outputs. Each layer counts the moves that lead up to it."""
+    runner.write([feed])
+    clocks: dict[str, int] = {}
+    for line in runner.program.frame:
+        spent = _clocks(mesh, lambda: runner.execute(line))  # noqa: B023
+        clocks[line.layer] = clocks.get(line.layer, 0) + spent
+    return clocks, runner.outputs()[0]
+
+
+def layer_seconds(runner: Runner, mesh: ttnn.MeshDevice, repeats: int) -> dict[str, float]:
+    """Each layer's least time on the host's clock, launches included."""
+    seconds: dict[str, float] = {}
+    for _ in range(repeats):
+        start = time.perf_counter()
+        for line in runner.layers():
+            spent, start = time.perf_counter() - start, time.perf_counter()
+            seconds[line.layer] = min(spent, seconds.get(line.layer, spent))
+    return seconds
+
+
+def frame_seconds(runner: Runner, mesh: ttnn.MeshDevice, feed: Arrays, repeats: int) -> tuple[float, Arrays]:
+    """The device's time for one frame whose input is already there, and the outputs of the last one."""
+    lane = runner.next_lane() if runner.traced else None
+    runner.write([feed], lane.names if lane else None)
+    ttnn.synchronize_device(mesh)
+    start = time.perf_counter()
+    for _ in range(repeats):
+        runner.device.replay(lane.trace) if lane else runner.frame()
+    ttnn.synchronize_device(mesh)
+    return (time.perf_counter() - start) / repeats, runner.outputs(lane.names if lane else None)[0]
+
+
+def layout_seconds(runner: Runner, mesh: ttnn.MeshDevice, feed: Arrays, repeats: int) -> float:
+    """The host's least time to lay one frame's input out."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        for name, held in runner.program.inputs.items():
+            on_host(runner.tensor(held), [feed[name]], held.columns)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def launches(runner: Runner, mesh: ttnn.MeshDevice) -> list[tuple[str, str, str]]:
+    """The layer, name and arguments of each program that ttnn launches, in ttnn's own words."""
+    runner.frame()
+    found = []
+    for line in runner.program.frame:
+        ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
+        runner.execute(line)
+        nodes: list[dict[str, Any]] = ttnn.graph.end_graph_capture()
+        calls = [(node["params"]["name"], node) for node in nodes if node["node_type"] == "function_start"]
+        found += [(line.layer, name, " ".join(node["arguments"])) for name, node in calls if name.isalnum()]
+    return found

@@ -1,0 +1,1 @@
+"""ttport's copy: every reshard, concat, split, upsample and spill."""

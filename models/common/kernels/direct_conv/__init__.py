@@ -1,0 +1,1 @@
+"""ttport's conv. The README here has a worked example."""

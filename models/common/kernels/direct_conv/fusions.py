@@ -1,0 +1,32 @@
+"""What the direct conv offers to run as one."""
+
+from ...graph.graph import Graph
+from ...graph.ops import Concat, Conv, Map, Op, Step
+from ...rewrites.folding import merged
+
+_MOST_SOURCES = 4
+
+
+def fuse_concat(graph: Graph, op: Op) -> list[Op] | None:
+    """A conv gathers its input from the parts of a concat, which then need not exist."""
+    if not isinstance(op, Conv) or op.fused or not isinstance(concat := graph[op.inputs[0]], Concat):
+        return None
+    if len(concat.inputs) > _MOST_SOURCES or not graph.used_once(concat.name):
+        return None
+    return [merged(op, concat, inputs=concat.inputs)]
+
+
+def fuse_activation(graph: Graph, op: Op) -> list[Op] | None:
+    """A conv applies its activation, and adds a residual, before its sums leave the registers."""
+    if not isinstance(op, Map) or len(op.inputs) > 2:
+        return None
+    steps = op.steps[:-1] if op.steps[-1] == Step("relu") else op.steps
+    if len(op.inputs) == 2 and steps[-1:] != (Step("add"),):
+        return None
+    later_first = sorted(op.inputs, key=lambda name: -graph.ops.index(graph[name]))
+    for name in later_first if steps == (Step("add"),) else op.inputs[:1]:
+        conv = graph[name]
+        if isinstance(conv, Conv) and not conv.relu and not conv.steps and not conv.copies and graph.used_once(name):
+            residual = (other for other in op.inputs if other != name)
+            return [merged(conv, op, inputs=(*conv.inputs, *residual), steps=op.steps)]
+    return None

@@ -1,0 +1,93 @@
+"""What `conv.cpp` does to one band, on all cores at once. Tensors are [down, across, ...], as the cores lie."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...arithmetic.accumulation import ACTIVATION_BITS, WEIGHT_BITS
+from ...arithmetic.encoding import decoded
+from ...arithmetic.numbers import truncated
+from ...hardware.limits import UNPACKER_STEPS
+from ...machine.placement import parts, round_up
+from ...plans.rows import Row
+from ...program.chip import Fault, cells, values_of
+from ..activations.emulation import emulated_steps
+from .compute import WORD, Compute
+from .layout import BLOCK, FACE, STRIP_ROW
+
+_VALUES_PER_WORD = WORD // 2
+_WORDS_PER_ROW = STRIP_ROW // WORD
+
+
+class Arithmetic:
+    def __init__(self, compute: Compute, stream: Tensor, weights_dtype: str, strips_bytes: int) -> None:
+        """`stream` is the bytes of each column of cores' weights."""
+        self.compute, self.sizes, self._strip_rows = compute, compute.sizes, strips_bytes // STRIP_ROW
+        sizes, faces = self.sizes, 2 * self.sizes.block_tiles
+        ones, tiles = stream[:, : sizes.stream * WORD].tensor_split([sizes.ones * WORD], 1)
+        if not (ones.contiguous().view(torch.bfloat16) == 1).all():
+            raise Fault("the bias is not multiplied by ones")
+        values, _ = decoded(tiles.contiguous(), torch.ones(tiles.shape, dtype=torch.bool), weights_dtype)
+        values = truncated(values, WEIGHT_BITS) if sizes.phases == 1 else values
+        self._steps_per_tile = 4 // faces
+        by_block = values.view(len(stream), -1, sizes.block_weights * self._steps_per_tile, faces, FACE, FACE)
+        self._weights = by_block.permute(0, 2, 4, 1, 3, 5).flatten(3)  # [across, step, input, output]
+
+    def _strips(self, gathered: np.ndarray) -> tuple[Tensor, Tensor]:
+        """[down, across, row, channel]: the values, and 1 for each that nothing wrote."""
+        values, written = values_of(gathered, "bfloat16")
+        strips = []
+        for source, blank in ((values, 0.0), ((~written).float(), 1.0)):
+            rows = torch.full((*source.shape[:2], self._strip_rows + self.sizes.positions, FACE), blank)
+            source = F.pad(source, (0, FACE), value=blank)  # A pixel of 8 channels is read with the next.
+            for own in self.compute.strips:
+                first = own.start // _WORDS_PER_ROW
+                if first + (own.number - 1) * own.length + round_up(own.length, BLOCK) > self._strip_rows:
+                    raise Fault("the strips are written past the end of their buffer")
+                shape = (*source.shape[:2], own.number, own.length, FACE)
+                steps = (*source.stride()[:2], FACE, own.stride * _VALUES_PER_WORD, 1)
+                picked = source.as_strided(shape, steps, own.gathered * _VALUES_PER_WORD)
+                rows[:, :, first : first + own.number * own.length] = picked.flatten(2, 3)
+            strips.append(rows)
+        return strips[0], strips[1]
+
+    def _operand(self, strips: Tensor, start: int, steps: int, plane: int) -> Tensor:
+        """[down, across, position, step * channel]."""
+        first = start // _WORDS_PER_ROW
+        if first + (steps - 1) * plane >= self._strip_rows:
+            raise Fault("a tap lies outside the strips")
+        shape, strides = (*strips.shape[:2], self.sizes.positions, steps, FACE), strips.stride()
+        return strips.as_strided(shape, (*strides[:2], FACE, plane * FACE, 1), first * FACE).flatten(3)
+
+    def _taps(self) -> Iterator[tuple[tuple[int, int, int], Tensor]]:
+        """Each tap's place in the strips, and its weights [across, step * channel, output]. They begin a new tile."""
+        step = self.sizes.bias * self._steps_per_tile
+        for steps, plane, starts in self.compute.taps:
+            if steps > UNPACKER_STEPS:
+                raise Fault(f"the unpacker cannot count {steps} steps")
+            for start in starts:
+                yield (start, steps, plane), self._weights[:, step : step + steps].flatten(1, 2)
+                step += parts(steps, self._steps_per_tile) * self._steps_per_tile
+        if step != self._weights.shape[1]:
+            raise Fault(f"the taps take {step} steps of weights, out of {self._weights.shape[1]}")
+
+    def results(self, gathered: np.ndarray) -> np.ndarray:
+        """The cells of the band's results, from those of what was gathered."""
+        sizes, (strips, unwritten) = self.sizes, self._strips(gathered)
+        multiplied = truncated(strips, ACTIVATION_BITS) if sizes.phases <= 2 else strips
+        sums = self._weights[:, 0].sum(1, keepdim=True) * sizes.bias
+        spoilt = torch.zeros(())
+        for place, weights in self._taps():
+            sums = sums + torch.einsum("dapk,ako->dapo", self._operand(multiplied, *place), weights)
+            # The multiplier gives zero for a zero weight, whatever the other operand is.
+            used = weights.ne(0).any(2, keepdim=True).float()
+            spoilt = spoilt + torch.einsum("dapk,ako->dapo", self._operand(unwritten, *place), used)
+        sums = emulated_steps(self.compute.activation, Row(approximate=self.compute.approximate), True, sums)
+        if sizes.residual:
+            place = (sizes.residual, 2 * sizes.row_tiles, sizes.positions)
+            sums, spoilt = sums + self._operand(strips, *place), spoilt + self._operand(unwritten, *place)
+        sums = sums.relu() if sizes.relu else sums
+        return cells(sums.flatten(2), (spoilt == 0).expand_as(sums).flatten(2), "bfloat16")

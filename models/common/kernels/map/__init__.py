@@ -1,0 +1,1 @@
+"""ttport's element-wise kernel, which also changes layouts and number formats."""

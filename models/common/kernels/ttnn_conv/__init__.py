@@ -1,0 +1,1 @@
+"""ttnn's conv2d."""

@@ -1,0 +1,1 @@
+"""ttnn's max and average pools."""

@@ -1,0 +1,1 @@
+"""A model of the device's memory and time, which kernels act on."""

@@ -1,0 +1,1 @@
+"""Judging outputs, and choosing number formats for them."""
