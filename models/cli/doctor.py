@@ -2,16 +2,24 @@
 
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from importlib.metadata import version
+from pathlib import Path
 
 from ..common import toolchain
+from ..common.errors import InputError
 from ..common.files import home
 
 
 def command() -> None:
     """Say what is installed, which backends can run, and what to do next."""
-    ttnn, sfpi, cards = toolchain.ttnn_version(), toolchain.sfpi_folder(), toolchain.cards()
+    try:
+        python, problem = toolchain.ttnn_python(), None
+        ttnn, sfpi = toolchain.ttnn_version(), toolchain.sfpi_folder()
+    except InputError as error:
+        python, problem, ttnn, sfpi = None, str(error), None, None
+    cards = toolchain.cards()
     simulators = {arch: toolchain.simulator_library(arch) for arch in toolchain.ARCHITECTURES}
     backends = {
         "card": ttnn and sfpi and cards,
@@ -23,6 +31,7 @@ def command() -> None:
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "ttport": f"{version('ttport')}, keeping its files in {home()}",
         "torch": version("torch"),
+        "Worker's Python": python and f"{python} ({_source(python)})",
         "ttnn": f"{f'{ttnn} in {toolchain.ttnn_root()}' if ttnn else 'not found'} (tested: {toolchain.TESTED_TTNN})",
         "SFPI": sfpi,
         **{f"Simulator, {arch}": library for arch, library in simulators.items()},
@@ -33,15 +42,23 @@ def command() -> None:
     for name, fact in facts.items():
         print(f"{name:<24}{fact or 'not found'}")
     print("\nNext:")
-    for step in _advice(ttnn, bool(sfpi), any(simulators.values()), cards):
+    for step in [problem] if problem else _advice(python, ttnn, bool(sfpi), any(simulators.values()), cards):
         print(f"- {step}")
 
 
-def _advice(ttnn: str | None, sfpi: bool, simulator: bool, cards: list[str]) -> Iterator[str]:
-    install = f"`pip install ttnn=={toolchain.TESTED_TTNN}`"
-    if not ttnn:
-        yield f"For a card or the simulator, {install}. It has wheels for Python 3.10 and 3.12 on x86-64 Linux."
+def _source(python: Path) -> str:
+    if python == Path(sys.executable):
+        return "ttport's own"
+    return "from TTPORT_TTNN_PYTHON" if os.environ.get("TTPORT_TTNN_PYTHON") else "from `ttport setup`"
+
+
+def _advice(python: Path | None, ttnn: str | None, sfpi: bool, simulator: bool, cards: list[str]) -> Iterator[str]:
+    if not ttnn and toolchain.ttnn_has_wheel():
+        yield "For a card or the simulator, run `ttport setup`, or set TTPORT_TTNN_PYTHON to a Python that has ttnn."
+    elif not ttnn:
+        yield f"ttnn has wheels only for {toolchain.TTNN_PLATFORM}. For a build of your own, set TTPORT_TTNN_PYTHON."
     elif ttnn != toolchain.TESTED_TTNN:
+        install = f"`{python} -m pip install ttnn=={toolchain.TESTED_TTNN}`"
         yield f"This ttnn is not the tested release. If a device run fails, try {install}."
     if ttnn and not sfpi:
         yield "Run `ttport setup`: ttnn opens no device without SFPI."

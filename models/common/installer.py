@@ -1,8 +1,11 @@
-"""Installing SFPI and the simulator from Tenstorrent's releases, under `home()` and without root."""
+"""Installing ttnn from PyPI, and SFPI and the simulator from Tenstorrent's releases, under `home()`."""
 
+import os
 import platform
 import re
 import shutil
+import subprocess
+import sys
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +14,11 @@ from tempfile import TemporaryDirectory
 
 import requests
 
+from . import toolchain
 from .downloads import explain, fetch
 from .errors import InputError
 from .files import home
-from .toolchain import installed_simulator, linked_root
+from .toolchain import TESTED_TTNN, TTNN_PLATFORM, TTNN_PYTHON, installed_python, installed_simulator, linked_root
 
 GITHUB = "https://github.com"
 GITHUB_API = "https://api.github.com"
@@ -25,6 +29,33 @@ _SIMULATORS = {
     "wormhole_b0": ("libttsim_wh.so", "wormhole_b0_80_arch.yaml"),
     "blackhole": ("libttsim_bh.so", "blackhole_140_arch.yaml"),
 }
+
+
+def install_ttnn() -> Path:
+    """Make an environment with only the tested ttnn and what that needs. Returns its interpreter."""
+    if not toolchain.ttnn_has_wheel():
+        raise InputError(
+            f"ttnn has wheels only for {TTNN_PLATFORM}. Use the emulator, or set TTPORT_TTNN_PYTHON to a Python "
+            "with your own build."
+        )
+    environment = installed_python().parents[1]
+    print(f"Installing ttnn {TESTED_TTNN} with Python {TTNN_PYTHON} into {environment}", file=sys.stderr)
+    with _building(environment) as folder:
+        _uv(folder, "venv", "--no-project", "--relocatable", "--python", f"cpython@{TTNN_PYTHON}", str(folder))
+        _uv(folder, "pip", "install", "--python", str(folder), f"ttnn=={TESTED_TTNN}")
+    return installed_python()
+
+
+def _uv(folder: Path, *arguments: str) -> None:
+    # A shim of pyenv's runs only the version that is selected. Without this, uv would download what pyenv has already.
+    variables = {**os.environ, "PYENV_VERSION": TTNN_PYTHON}
+    command = [sys.executable, "-m", "uv", "--quiet", *arguments]
+    result = subprocess.run(command, cwd=folder.parent, env=variables, capture_output=True, text=True)
+    if result.returncode:
+        raise InputError(
+            "Cannot install ttnn. Try again, or set TTPORT_TTNN_PYTHON to a Python that has it. uv said:\n"
+            f"{result.stderr.strip()}"
+        )
 
 
 def install_sfpi(root: Path) -> Path:

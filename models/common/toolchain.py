@@ -1,16 +1,26 @@
-"""What this machine has of Tenstorrent's stack. Found by looking at files: importing ttnn is slow and noisy."""
+"""What this machine has of Tenstorrent's stack. Found without importing ttnn, which is slow and noisy."""
 
+import json
 import os
+import platform
 import re
+import shutil
 import subprocess
+import sys
+from functools import cache
 from hashlib import sha256
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
+from .errors import InputError
 from .files import home
+from .notices import warn_once
 
 TESTED_TTNN = "0.81.1"
+TTNN_PYTHON = "3.12"  # the latest that it has a wheel for
+TTNN_PLATFORM = "x86-64 Linux with glibc 2.34 or later"
 ARCHITECTURES = ("wormhole_b0", "blackhole")
 
 SYSTEM_SFPI = Path("/opt/tenstorrent/sfpi")
@@ -22,23 +32,113 @@ _COMPILER = "compiler/bin/riscv-tt-elf-g++"
 # By PCI device id (tt-kmd's enumerate.h): Grayskull, Wormhole, Blackhole.
 _TARGETS = {"0xfaca": "e150", "0x401e": "n150", "0xb140": "p150"}
 
+# What `_own_ttnn` finds, as another interpreter prints it.
+_QUESTION = """
+import json
+from importlib import metadata, util
+spec = util.find_spec("ttnn")
+version = next((found.version for found in metadata.distributions(name="ttnn")), "unknown")
+print(json.dumps({"origin": spec and spec.origin, "version": version}))
+"""
+_ANSWER_SECONDS = 30
+
+
+class _Ttnn(NamedTuple):
+    python: Path
+    origin: Path  # its `__init__.py`
+    version: str
+
+
+def ttnn_python() -> Path | None:
+    """The worker's interpreter: this one if it has ttnn, else `$TTPORT_TTNN_PYTHON`, else that of `ttport setup`.
+
+    Like all here that depends on it, this raises `InputError` if the variable leads to no Python with ttnn.
+    """
+    return ttnn.python if (ttnn := _ttnn()) else None
+
 
 def ttnn_version() -> str | None:
-    """The installed release, "unknown" for a source build that is only on the path, or None without ttnn."""
-    if ttnn_root() is None:
-        return None
-    return next((found.version for found in metadata.distributions(name="ttnn")), "unknown")
+    """The worker's release, "unknown" for a source build that is only on the path, or None without ttnn."""
+    return ttnn.version if (ttnn := _ttnn()) else None
 
 
 def ttnn_root() -> Path | None:
     """The folder with ttnn's `tt_metal` and `runtime`: the user's own choice, the wheel, or a source checkout."""
-    spec = find_spec("ttnn")
-    if spec is None or spec.origin is None:
+    if (ttnn := _ttnn()) is None:
         return None
     if chosen := os.environ.get("TT_METAL_RUNTIME_ROOT"):
         return Path(chosen)
-    package = Path(spec.origin).resolve().parent
+    package = ttnn.origin.resolve().parent
     return package if (package / "tt_metal").is_dir() else package.parent.parent
+
+
+def installed_python() -> Path:
+    """The interpreter of the environment that `ttport setup` makes for ttnn."""
+    return home().absolute() / "ttnn" / TESTED_TTNN / "bin" / "python"
+
+
+def ttnn_has_wheel() -> bool:
+    """Whether this machine is `TTNN_PLATFORM`."""
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return False
+    library, version = platform.libc_ver()
+    return library == "glibc" and tuple(map(int, version.split(".")[:2])) >= (2, 34)
+
+
+def _ttnn() -> _Ttnn | None:
+    chosen = os.environ.get("TTPORT_TTNN_PYTHON")
+    if own := _own_ttnn():
+        if chosen and _command(chosen) != own.python:
+            warn_once(f"TTPORT_TTNN_PYTHON is not used, because {own.python} has a ttnn of its own.")
+        return own
+    try:
+        return _ttnn_of(_command(chosen) if chosen else installed_python())
+    except LookupError as error:
+        if not chosen:
+            return None  # Missing or damaged: `ttport setup` mends either.
+        raise InputError(
+            f"TTPORT_TTNN_PYTHON is {chosen}, which {error}. Set it to a Python that has ttnn, such as "
+            "tt-metal's python_env/bin/python, or unset it and run `ttport setup`."
+        ) from None
+
+
+def _command(name: str) -> Path:
+    """Links are not followed: an environment's interpreter is a link to one that lacks its packages."""
+    return Path(shutil.which(name) or os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's raises on "~nobody")
+
+
+@cache
+def _own_ttnn() -> _Ttnn | None:
+    spec = find_spec("ttnn")
+    if spec is None or spec.origin is None:
+        return None
+    version = next((found.version for found in metadata.distributions(name="ttnn")), "unknown")
+    return _Ttnn(Path(sys.executable), Path(spec.origin), version)
+
+
+@cache
+def _ttnn_of(python: Path) -> _Ttnn:
+    """Raises `LookupError` with what is wrong. That is not cached, so an environment is seen as soon as it is made."""
+    try:
+        # Like the worker, it runs outside the working folder, whose own `ttnn` or `.python-version` must not count.
+        reply = subprocess.run(
+            [python, "-c", _QUESTION],
+            cwd=python.anchor,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_ANSWER_SECONDS,
+        )
+        answer = json.loads(reply.stdout.splitlines()[-1])
+        origin, version = answer["origin"], answer["version"]
+    except OSError as error:
+        raise LookupError(f"cannot be run: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise LookupError(f"gave no answer in {_ANSWER_SECONDS} s") from error
+    except (LookupError, TypeError, ValueError) as error:
+        raise LookupError("is not a working Python 3") from error
+    if not origin:
+        raise LookupError("has no ttnn")
+    return _Ttnn(python, Path(origin), version)
 
 
 def linked_root(root: Path) -> Path:

@@ -3,10 +3,13 @@
 import io
 import json
 import platform
+import sys
 import tarfile
 import threading
+import zipfile
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 from ttport.cli import setup
@@ -70,6 +73,8 @@ def releases(server, tmp_path, monkeypatch):
         (root / name).write_text(text)
 
     monkeypatch.delenv("TT_METAL_SIMULATOR", raising=False)
+    monkeypatch.setattr(toolchain, "ttnn_python", lambda: Path("python"))
+    monkeypatch.setattr(toolchain, "ttnn_version", lambda: "1.0")
     monkeypatch.setattr(toolchain, "ttnn_root", lambda: root)
     monkeypatch.setattr(toolchain, "SYSTEM_SFPI", tmp_path / "none")
     monkeypatch.setattr(installer, "GITHUB", server.url)
@@ -121,10 +126,65 @@ def test_an_unchecked_simulator_is_not_installed(name, body, message, releases):
     assert toolchain.simulator_library("wormhole_b0") is None
 
 
-def test_without_ttnn(releases, monkeypatch):
-    monkeypatch.setattr(toolchain, "ttnn_root", lambda: None)
-    with pytest.raises(InputError, match="ttnn is not installed"):
+@pytest.fixture
+def wheel(server, tmp_path, monkeypatch):
+    """A machine without ttnn, whose uv has this Python and one small wheel, and no network."""
+    pytest.importorskip("uv")
+    name = f"ttnn-{toolchain.TESTED_TTNN}"
+    (tmp_path / "wheels").mkdir()
+    with zipfile.ZipFile(path := tmp_path / "wheels" / f"{name}-py3-none-any.whl", "w") as archive:
+        for file, text in {
+            "ttnn/__init__.py": "",
+            f"{name}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: ttnn\nVersion: {toolchain.TESTED_TTNN}\n",
+            f"{name}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            f"{name}.dist-info/RECORD": "",
+        }.items():
+            archive.writestr(file, text)
+    for variable, value in {"UV_OFFLINE": 1, "UV_FIND_LINKS": path.parent, "UV_CACHE_DIR": tmp_path / "cache"}.items():
+        monkeypatch.setenv(variable, str(value))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    for variable in ("TTPORT_TTNN_PYTHON", "PYTHONPATH"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr(installer, "TTNN_PYTHON", "{}.{}".format(*sys.version_info))
+    monkeypatch.setattr(installer, "GITHUB", server.url)
+    monkeypatch.setattr(installer, "GITHUB_API", server.url)
+    monkeypatch.setattr(toolchain, "_own_ttnn", lambda: None)
+    monkeypatch.setattr(toolchain, "ttnn_has_wheel", lambda: True)
+    return path
+
+
+def test_ttnns_environment_is_made_once_and_outlives_a_failed_rebuild(wheel, server):
+    setup.command(only_ttnn=True)
+    python = toolchain.installed_python()
+    assert (toolchain.ttnn_python(), toolchain.ttnn_version()) == (python, toolchain.TESTED_TTNN)
+    assert server.requests == 0
+
+    wheel.unlink()
+    setup.command(only_ttnn=True)
+    with pytest.raises(InputError, match="Cannot install ttnn"):
+        setup.command(force=True, only_ttnn=True)
+    assert list(python.parents[1].glob("lib/*/site-packages/ttnn/__init__.py"))
+
+
+def test_an_environment_that_lost_its_python_is_made_again(wheel, tmp_path):
+    (python := toolchain.installed_python()).parent.mkdir(parents=True)
+    python.symlink_to(tmp_path / "uninstalled")
+    setup.command(only_ttnn=True)
+    assert toolchain.ttnn_python() == python
+
+
+def test_a_failed_environment_leaves_nothing(wheel, tmp_path):
+    wheel.unlink()
+    with pytest.raises(InputError, match=r"(?s)Cannot install ttnn.*TTPORT_TTNN_PYTHON.*uv said.*ttnn"):
         setup.command()
+    assert kept(tmp_path) == []
+
+
+def test_no_environment_is_made_where_ttnn_has_no_wheel(wheel, tmp_path, monkeypatch):
+    monkeypatch.setattr(toolchain, "ttnn_has_wheel", lambda: False)
+    with pytest.raises(InputError, match="wheels only for x86-64 Linux"):
+        setup.command()
+    assert kept(tmp_path) == []
 
 
 def test_a_download_is_kept_and_repaired(server, tmp_path):
