@@ -1,19 +1,24 @@
-PYTHON ?= $(shell command -v python3.12 || command -v python3)
-BIN := .venv/bin
-TTNN := $(shell sed -n 's/^TESTED_TTNN = "\(.*\)"/\1/p' models/common/toolchain.py)
-HAS_WHEEL := sys_platform == "linux" and platform_machine == "x86_64" and python_version in "3.10 3.12"
+PYTHON ?= $(shell command -v python$$(cat .python-version) || command -v python3)
+VENV ?= .venv
+BIN := $(VENV)/bin
+GET_TTNN := $(BIN)/ttport setup --only-ttnn
+NO_TTNN := echo 'Going on without ttnn: the emulator needs none.'
 
 .PHONY: setup demo test test-all test-simulator lint plans
 
-setup: .venv/.installed
+setup: $(VENV)/.installed
+	@$(GET_TTNN) || $(NO_TTNN)
 
-.venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet 'ttnn==$(TTNN); $(HAS_WHEEL)' --editable '.[dev]'
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-demo: setup
-	$(BIN)/python demos/unet_brain_mri.py
+demo: $(VENV)/.installed
+	@if $(GET_TTNN); then backend=auto; else backend=emulator; $(NO_TTNN); fi; \
+	    $(BIN)/python demos/unet_brain_mri.py --backend $$backend
 
 test: setup
 	$(BIN)/pytest -m 'not slow' $(ARGS)
@@ -24,10 +29,11 @@ test-all: setup
 test-simulator: setup
 	$(BIN)/pytest --backend simulator -k simulator $(ARGS)
 
-lint: setup
+lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Writes every shipped plan anew. A file's name is MODEL-TARGET-SIZE-PRESET.toml.
 plans: setup
