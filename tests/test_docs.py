@@ -10,7 +10,7 @@ import typer
 from ttport.cli.main import _app, main
 from ttport.cli.networks import load_network
 from ttport.common.settings import Settings
-from ttport.yolov4.samples import bundled
+from ttport.yolov4.media.samples import bundled
 
 ROOT = Path(__file__).parents[1]
 PAGES = [

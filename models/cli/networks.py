@@ -42,7 +42,7 @@ def load_network(model: str, weights: str | None, size: str | None, batch: int, 
         read = _batches(samples.sample_input, shape, batch)
         (sample,), unet = read(path), checkpoint.load_unet(weights)
         return Network((sample,), read, weights or "bundled", partial(TtUNet, unet, shape, batch, sample=sample))
-    from ..yolov4.samples import sample_input
+    from ..yolov4.media.samples import sample_input
 
     if model in MODELS:
         from ..yolov4 import reference as yolo

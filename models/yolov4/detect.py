@@ -21,10 +21,10 @@ from ..common.settings import Settings
 from ..common.spot_checks import SpotChecks
 from .agreement import check_frame
 from .boxes import Detection, select
+from .darknet.names import class_names
 from .device import TtYolov4
-from .drawing import draw
-from .names import class_names
-from .photos import SUFFIXES, find_photos, read_photo, to_frame
+from .media.drawing import draw
+from .media.photos import SUFFIXES, find_photos, read_photo, to_frame
 from .reference import Yolo, check_size
 from .weights import SYNTHETIC, describe, load_yolo
 

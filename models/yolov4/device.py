@@ -7,8 +7,8 @@ from torch import Tensor
 from ..common.planner.planning import Recipe
 from ..common.port import Ported
 from ..common.settings import Settings
+from .media.samples import sample_input
 from .reference import Yolo, check_size
-from .samples import sample_input
 
 # bfloat16 has steps of two pixels beyond 256, so boxes are decoded in float32.
 _BOXES = {

@@ -18,7 +18,7 @@ from ..common.frames import progress, run_batched
 from ..common.settings import Settings
 from .boxes import select
 from .device import TtYolov4
-from .photos import read_photo, to_frame
+from .media.photos import read_photo, to_frame
 from .reference import check_size
 from .weights import describe, load_yolo
 

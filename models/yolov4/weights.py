@@ -6,10 +6,10 @@ from pathlib import Path
 from ..common.checkpoints import State, load_state, read_state
 from ..common.downloads import is_published, published
 from ..common.errors import InputError, nearest
-from . import darknet
+from .darknet import formats
+from .darknet.synthetic import synthetic_weights
 from .decode import ANCHORS_PER_CELL, BOX_FIELDS, Decode
 from .reference import MODELS, Yolo
-from .synthetic import synthetic_weights
 
 SYNTHETIC = "synthetic"
 
@@ -25,11 +25,11 @@ def load_yolo(model: str, weights: str | None = None, cfg: Path | None = None) -
     if model not in MODELS:
         raise InputError(f"There is no model '{model}'.{nearest(model, MODELS)}")
     path = _locate(model, weights)
-    state = _read_torch(path, model) if path.suffix.lower() in _TORCH_SUFFIXES else darknet.read_weights(path, model)
+    state = _read_torch(path, model) if path.suffix.lower() in _TORCH_SUFFIXES else formats.read_weights(path, model)
     network = MODELS[model](_classes(state))
     load_state(network, state, path, model)
     if cfg:
-        network.decode = Decode(darknet.read_scales(cfg, network), network.classes)
+        network.decode = Decode(formats.read_scales(cfg, network), network.classes)
     if weights == SYNTHETIC:
         network.origin = "synthetic"
     elif is_published(model, path):
@@ -53,8 +53,8 @@ def _read_torch(path: Path, model: str) -> State:
     if any(_PTH_KEY.fullmatch(key) for key in state):
         state = _from_pytorch_yolov4(state)
     for other in MODELS.keys() - {model}:
-        if all(key in state for key, _ in darknet.skeleton(other).named_parameters()):
-            raise darknet.wrong_model(path, other, model)
+        if all(key in state for key, _ in formats.skeleton(other).named_parameters()):
+            raise formats.wrong_model(path, other, model)
     return state
 
 
@@ -62,7 +62,7 @@ def _from_pytorch_yolov4(state: State) -> State:
     """Rename the keys of Tianxiaomo/pytorch-YOLOv4, which numbers each part's convs in darknet's order."""
     ours: dict[tuple[str, str], str] = {}
     numbered: dict[str, int] = {}
-    for layer in darknet.skeleton("yolov4").layers():
+    for layer in formats.skeleton("yolov4").layers():
         part, *rest = layer.split(".")
         if rest[0] == "res" and part != "down1":
             ours[part, f"resblock.module_list.{rest[1]}.{'ab'.index(rest[2])}"] = layer

@@ -13,7 +13,7 @@ from ttport.common.emulator.executor import Emulator
 from ttport.common.metrics import pcc
 from ttport.common.plans.plan import read_plan
 from ttport.common.settings import Settings
-from ttport.yolov4.samples import PHOTOS, bundled
+from ttport.yolov4.media.samples import PHOTOS, bundled
 
 SOURCE = """
 from torch import nn

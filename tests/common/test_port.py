@@ -7,7 +7,7 @@ import torchvision
 from torch import nn
 from ttport import InputError, port
 from ttport.common import toolchain
-from ttport.yolov4.samples import sample_input
+from ttport.yolov4.media.samples import sample_input
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 from ttport.cli.main import main
-from ttport.yolov4.darknet import write_weights
-from ttport.yolov4.synthetic import synthesise
+from ttport.yolov4.darknet.formats import write_weights
+from ttport.yolov4.darknet.synthetic import synthesise
 
 
 @pytest.fixture(scope="session")

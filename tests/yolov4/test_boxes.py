@@ -3,7 +3,7 @@ import torch
 from ttport.common.errors import CheckFailed
 from ttport.yolov4.agreement import check_frame
 from ttport.yolov4.boxes import select
-from ttport.yolov4.samples import sample_input
+from ttport.yolov4.media.samples import sample_input
 from ttport.yolov4.weights import load_yolo
 
 

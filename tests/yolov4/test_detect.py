@@ -10,7 +10,7 @@ from PIL import Image
 from torch.utils._pytree import tree_map
 from ttport.common.port import Ported
 from ttport.yolov4 import detect, weights
-from ttport.yolov4.samples import bundled
+from ttport.yolov4.media.samples import bundled
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from PIL import Image
 from ttport.common.errors import InputError
 from ttport.common.settings import Settings
 from ttport.yolov4 import evaluate
-from ttport.yolov4.samples import bundled
+from ttport.yolov4.media.samples import bundled
 
 
 @pytest.fixture

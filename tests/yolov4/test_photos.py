@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 from ttport.common.errors import InputError
-from ttport.yolov4.photos import find_photos, read_photo
-from ttport.yolov4.samples import bundled
+from ttport.yolov4.media.photos import find_photos, read_photo
+from ttport.yolov4.media.samples import bundled
 
 SOURCE = bundled("chelsea.png")
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 from ttport.common.errors import InputError
-from ttport.yolov4.darknet import skeleton
+from ttport.yolov4.darknet.formats import skeleton
+from ttport.yolov4.darknet.synthetic import synthetic_weights
+from ttport.yolov4.media.samples import PHOTOS, bundled, sample_input
 from ttport.yolov4.reference import Conv, check_size, flatten
-from ttport.yolov4.samples import PHOTOS, bundled, sample_input
-from ttport.yolov4.synthetic import synthetic_weights
 from ttport.yolov4.weights import load_yolo
 
 

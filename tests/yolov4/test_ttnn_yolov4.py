@@ -11,7 +11,7 @@ from ttport.cli.networks import load_network
 from ttport.common.metrics import pcc
 from ttport.common.plans.plan import read_plan
 from ttport.common.settings import Settings
-from ttport.yolov4.darknet import write_weights
+from ttport.yolov4.darknet.formats import write_weights
 from ttport.yolov4.device import TtYolov4
 from ttport.yolov4.reference import flatten
 from ttport.yolov4.weights import load_yolo

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 from ttport.common.errors import InputError
-from ttport.yolov4 import darknet, weights
+from ttport.yolov4 import weights
+from ttport.yolov4.darknet import formats
 from ttport.yolov4.reference import MODELS, Yolov4
 from ttport.yolov4.weights import load_yolo
 
@@ -97,10 +98,10 @@ def test_published_lengths_mean_80_classes(model, length, tmp_path):
     with path.open("wb") as file:
         file.write(struct.pack("<3I", 0, 2, 5))
         file.truncate(length)
-    assert len(darknet.read_weights(path, model)["head.out32.logits.bias"]) == 255
+    assert len(formats.read_weights(path, model)["head.out32.logits.bias"]) == 255
     (other,) = MODELS.keys() - {model}
     with pytest.raises(InputError, match=f"for {model}, not {other}"):
-        darknet.read_weights(path, other)
+        formats.read_weights(path, other)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -152,10 +153,10 @@ def test_bad_cfg(old, new, message, small_network, tmp_path):
     cfg = tmp_path / "own.cfg"
     cfg.write_text(CFG.replace(old, new))
     with pytest.raises(InputError, match=f"own.cfg.*{message}"):
-        darknet.read_scales(cfg, small_network)
+        formats.read_scales(cfg, small_network)
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_default_scales_are_darknets(model, shared_data):
-    network = darknet.skeleton(model)
-    assert darknet.read_scales(shared_data / "darknet" / f"{model}.cfg", network) == list(network.SCALES)
+    network = formats.skeleton(model)
+    assert formats.read_scales(shared_data / "darknet" / f"{model}.cfg", network) == list(network.SCALES)

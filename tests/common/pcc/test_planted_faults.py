@@ -11,9 +11,9 @@ from ttport.common.settings import Settings
 from ttport.unet_brain_mri import samples as scans
 from ttport.unet_brain_mri.checkpoint import load_unet
 from ttport.unet_brain_mri.device import TtUNet
-from ttport.yolov4 import samples as photos
+from ttport.yolov4.darknet.synthetic import synthesise
 from ttport.yolov4.device import TtYolov4
-from ttport.yolov4.synthetic import synthesise
+from ttport.yolov4.media import samples as photos
 
 SIZE = (96, 96)
 

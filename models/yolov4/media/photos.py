@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 from torch.nn.functional import interpolate
 
-from ..common.errors import InputError
+from ...common.errors import InputError
 
 MAX_MEGAPIXELS = 80
 

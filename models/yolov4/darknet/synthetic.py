@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..common.files import home
-from .darknet import write_weights
-from .decode import ANCHORS_PER_CELL
-from .reference import MODELS, Conv, Yolo
-from .samples import PHOTOS, bundled, sample_input
+from ...common.files import home
+from ..decode import ANCHORS_PER_CELL
+from ..media.samples import PHOTOS, bundled, sample_input
+from ..reference import MODELS, Conv, Yolo
+from .formats import write_weights
 
 _RECIPE = 1  # Names the cached file: raise it with any change here.
 

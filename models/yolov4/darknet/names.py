@@ -3,7 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
-from ..common.errors import InputError
+from ...common.errors import InputError
 
 _COCO = Path(str(files(__package__) / "coco.names"))
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from PIL import Image, ImageDraw, ImageFont
 
-from .boxes import Detection
+from ..boxes import Detection
 
 # Pillow's own font has hardly any letters outside ASCII, and class names do.
 _FONT = files("matplotlib") / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..common.checkpoints import State
-from ..common.errors import InputError
-from ..common.files import atomic
-from .decode import ANCHORS_PER_CELL, Scale
-from .reference import MODELS, Yolo
+from ...common.checkpoints import State
+from ...common.errors import InputError
+from ...common.files import atomic
+from ..decode import ANCHORS_PER_CELL, Scale
+from ..reference import MODELS, Yolo
 
 # A file's length is all that says which network it is for. Past this many classes, the two models' lengths overlap.
 MAX_CLASSES = 20_000

@@ -1,0 +1,1 @@
+"""Photos: reading them, drawing on them, and the bundled samples."""
