@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from skimage.transform import resize
+from scipy.ndimage import zoom
 from ttport.common.metrics import pcc
 from ttport.unet_brain_mri.checkpoint import load_unet
 from ttport.unet_brain_mri.processing import Framing
@@ -16,7 +16,9 @@ def test_frames_follow_the_authors_protocol(slices):
     volume = volume[:, rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
     spare = volume.shape[1] - volume.shape[2]
     volume = np.pad(volume, ((0, 0), (0, 0), (spare // 2, spare - spare // 2), (0, 0)))
-    volume = np.stack([resize(image, (256, 256), order=1, anti_aliasing=False) for image in volume])
+    factor = 256 / volume.shape[1]
+    # What scikit-image's `resize` comes to, which the authors call.
+    volume = zoom(volume, (1, factor, factor, 1), order=1, mode="mirror", grid_mode=True)
     volume = volume.clip(*np.percentile(volume, (10, 99)))
     expected = torch.from_numpy((volume - volume.mean((0, 1, 2))) / volume.std((0, 1, 2)))[1].permute(2, 0, 1)
     frame = Framing(np.moveaxis(slices, -1, 0)).frame(1)

@@ -16,7 +16,7 @@ from ttport.yolov4.media.samples import bundled
 @pytest.fixture
 def photos(tmp_path):
     """Three different photos with one stem, and a stray file."""
-    for name, source in {"a/x.png": "chelsea.png", "a/x.jpg": "rocket.jpg", "b/x.png": "coffee.png"}.items():
+    for name, source in {"a/x.png": "chelsea.jpg", "a/x.jpg": "rocket.jpg", "b/x.png": "coffee.jpg"}.items():
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.open(bundled(source)).reduce(3).save(tmp_path / "in" / name)
     (tmp_path / "in" / "notes.txt").touch()
@@ -131,6 +131,6 @@ def test_a_device_that_spares_only_the_first_photo_is_caught(run_detect, tmp_pat
             yield tree_map(torch.zeros_like, outputs) if number else outputs
 
     monkeypatch.setattr(Ported, "stream", spoilt)
-    photos = [bundled(name) for name in ("astronaut.png", "coffee.png", "rocket.jpg")]
+    photos = [bundled(name) for name in ("astronaut.jpg", "coffee.jpg", "rocket.jpg")]
     assert run_detect(*photos, "--backend", "emulator") == (1, None)
-    assert "disagrees with the float32 reference on" in (message := capsys.readouterr().err) and "coffee.png" in message
+    assert "disagrees with the float32 reference on" in (message := capsys.readouterr().err) and "coffee.jpg" in message

@@ -17,7 +17,7 @@ def dataset(run_detect, tmp_path):
     folder = tmp_path / "coco"
     (folder / "val").mkdir(parents=True)
     (folder / "annotations").mkdir()
-    names = ["chelsea.png", "coffee.png", "astronaut.png"]
+    names = ["chelsea.jpg", "coffee.jpg", "astronaut.jpg"]
     for name in names:
         Image.open(bundled(name)).reduce(2).save(folder / "val" / name)
     _, found = run_detect(folder / "val", "--threshold", "0.1", "--no-draw")
@@ -58,8 +58,8 @@ def test_the_device_is_scored_apart(dataset, small_weights, monkeypatch):
 def test_bad_datasets(dataset, small_weights):
     with pytest.raises(InputError, match="must be a COCO annotation file"):
         run(dataset / "val", small_weights)
-    (dataset / "val" / "coffee.png").unlink()
-    with pytest.raises(InputError, match=r"lacks 1 of the images.*coffee\.png"):
+    (dataset / "val" / "coffee.jpg").unlink()
+    with pytest.raises(InputError, match=r"lacks 1 of the images.*coffee\.jpg"):
         run(dataset, small_weights)
     (dataset / "annotations" / "instances_val.json").write_text("[]")
     with pytest.raises(InputError, match="is not a COCO annotation file"):

@@ -5,7 +5,7 @@ from ttport.common.errors import InputError
 from ttport.yolov4.media.photos import find_photos, read_photo
 from ttport.yolov4.media.samples import bundled
 
-SOURCE = bundled("chelsea.png")
+SOURCE = bundled("chelsea.jpg")
 
 
 def save_rotated(image, path):
@@ -18,6 +18,11 @@ def save_deep(bits, dtype="<u2"):
     return lambda image, path: Image.fromarray((np.asarray(image.convert("L"), int) << bits - 8).astype(dtype)).save(
         path
     )
+
+
+def save_cut(path):
+    Image.open(SOURCE).save(path)
+    path.write_bytes(path.read_bytes()[:20_000])
 
 
 def save_as(mode, **options):
@@ -60,7 +65,7 @@ def test_variant_gives_the_clean_pixels(name, tmp_path):
 
 
 def test_variants_give_the_clean_boxes(run_detect, tiny_weights, tmp_path):
-    photo = Image.open(bundled("astronaut.png")).crop((0, 0, 448, 512))
+    photo = Image.open(bundled("astronaut.jpg")).crop((0, 0, 448, 512))
     for mode in ("RGB", "L"):
         photo.convert(mode).save(tmp_path / f"{mode}.png")
     for name, (save, _) in VARIANTS.items():
@@ -86,7 +91,7 @@ def test_transparency_is_white(tmp_path):
         ("empty.jpg", lambda path: path.touch(), "is empty"),
         ("text.jpg", lambda path: path.write_text("hello"), "is not a photo"),
         ("cut.jpg", lambda path: path.write_bytes(bundled("rocket.jpg").read_bytes()[:20_000]), "truncated"),
-        ("cut.png", lambda path: path.write_bytes(SOURCE.read_bytes()[:20_000]), "truncated"),
+        ("cut.png", save_cut, "truncated"),
         ("nan.tif", lambda path: Image.new("F", (8, 8), float("nan")).save(path), "floating-point"),
         ("large.pbm", lambda path: path.write_bytes(b"P4 9000 9000 "), "80 megapixels"),
         ("vast.pbm", lambda path: path.write_bytes(b"P4 90000 90000 "), "80 megapixels"),

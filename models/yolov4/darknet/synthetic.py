@@ -15,7 +15,7 @@ from ..media.samples import PHOTOS, bundled, sample_input
 from ..reference import MODELS, Conv, Yolo
 from .formats import write_weights
 
-_RECIPE = 1  # Names the cached file: raise it with any change here.
+_RECIPE = 2  # Names the cached file: raise it with any change here or to the photos.
 
 
 def synthetic_weights(model: str) -> Path:

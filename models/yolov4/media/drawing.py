@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from colorsys import hsv_to_rgb
 from functools import lru_cache
-from importlib.resources import files
 
 from PIL import Image, ImageDraw, ImageFont
 
 from ..boxes import Detection
+from .samples import bundled
 
 # Pillow's own font has hardly any letters outside ASCII, and class names do.
-_FONT = files("matplotlib") / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
+_FONT = bundled("DejaVuSans.ttf")
 
 
 def draw(photo: Image.Image, detections: Sequence[Detection], names: Sequence[str], notice: str | None = None) -> None:
@@ -39,7 +39,7 @@ def _label(photo: Image.Image, words: Sequence[str], x: float, y: float, height:
 @lru_cache(maxsize=1024)
 def _rendered(text: str, height: int) -> Image.Image:
     """Rendering text costs more than all other drawing together, and names and scores keep coming back."""
-    font = ImageFont.truetype(str(_FONT), height)
+    font = ImageFont.truetype(_FONT, height)
     mask = Image.new("L", (round(font.getlength(text)) + height // 3, sum(font.getmetrics())))
     ImageDraw.Draw(mask).text((height // 6, 0), text, fill=255, font=font)
     return mask

@@ -1,6 +1,5 @@
-"""Real photos to calibrate, compare and time with, from those that scikit-image installs."""
+"""Real photos to calibrate, compare and time with, credited in `assets/README.md`."""
 
-from importlib.resources import files
 from pathlib import Path
 
 from torch import Tensor
@@ -8,19 +7,19 @@ from torch import Tensor
 from .photos import read_photo, to_frame
 
 PHOTOS = (
-    "astronaut.png",
-    "camera.png",
-    "chelsea.png",
-    "coffee.png",
-    "ihc.png",
-    "motorcycle_left.png",
+    "astronaut.jpg",
+    "camera.jpg",
+    "chelsea.jpg",
+    "coffee.jpg",
+    "coins.jpg",
+    "ihc.jpg",
     "retina.jpg",
     "rocket.jpg",
 )
 
 
 def bundled(name: str) -> Path:
-    return Path(str(files("skimage") / "data" / name))
+    return Path(__file__).with_name("assets") / name
 
 
 def sample_input(path: Path | None, size: tuple[int, int]) -> Tensor:
