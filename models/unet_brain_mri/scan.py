@@ -56,7 +56,7 @@ class Scan:
     def upright(self, array: np.ndarray) -> np.ndarray:
         """A view of [..., *grid] as [..., slice, row, column], turned like the training data. Writes go through."""
         turn = self._turn()
-        flipped = np.flip(array, [axis - 3 for axis in range(3) if turn[axis, 1] < 0])
+        flipped = np.flip(array, tuple(axis - 3 for axis in range(3) if turn[axis, 1] < 0))
         return np.moveaxis(flipped, range(-3, 0), turn[:, 0].astype(int) - 3)
 
     def pixel(self) -> tuple[float, float]:
