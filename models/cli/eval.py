@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from ..common.errors import InputError
 from ..common.settings import Settings
@@ -18,6 +18,9 @@ def command(
     dataset: Annotated[Path, Argument(help="MRI with _mask files, or COCO annotations and images.", readable=False)],
     as_json: options.AsJson = False,
     weights: options.Weights = None,
+    post_process: Annotated[
+        bool, Option(help="Score the UNet's masks as `ttport segment` post-processes them.")
+    ] = True,
     size: options.Size = None,
     batch: options.Batch = 1,
 ) -> None:
@@ -32,7 +35,7 @@ def command(
     if model == "unet":
         from ..unet_brain_mri.evaluate import evaluate as dice
 
-        result = dice(dataset, weights, shape, batch, settings)
+        result = dice(dataset, weights, shape, batch, settings, post_process)
         headings = ["Case", f"Dice, {result['backend']}", "Dice, float32", "Dice between them", "Logit PCC"]
         keys = ("dice", "reference_dice", "mask_dice", "logit_pcc")
         rows = [[case.get("name", "All"), *(f"{case[key]:.5f}" for key in keys)] for case in (*result["cases"], result)]

@@ -25,6 +25,9 @@ def command(
     weights: Annotated[
         str | None, Option(help="A .pt or .safetensors file, or 'official' for the authors'. Default: the bundled one.")
     ] = None,
+    post_process: Annotated[
+        bool, Option(help="Smooth a volume along its stack, and drop small and unsure lesions.")
+    ] = True,
     size: options.Size = None,
     batch: options.Batch = 1,
     out: options.Out = Path("out/segment"),
@@ -36,11 +39,16 @@ def command(
     from ..unet_brain_mri.segment import segment
 
     chosen = Sequences(*(_choice(text, bool(inputs)) for text in (flair, pre, post)))
-    summary = segment(inputs or [], chosen, weights, options.parse_size(size, SIZE), batch, settings, out)
+    summary = segment(inputs or [], chosen, weights, options.parse_size(size, SIZE), batch, settings, out, post_process)
     for case in summary.cases:
         volume = f"{case.tumour_voxels} voxels" if case.tumour_ml is None else f"{case.tumour_ml:.1f} ml"
         score = "" if case.dice is None else f", Dice {case.dice:.3f}"
         print(f"{format_filename(case.name)}: slices {case.slices}, sequences {case.sequences}, tumour {volume}{score}")
+        if case.dropped:
+            voxels = sum(lesion.voxels for lesion in case.dropped)
+            print(f"  Small or unsure lesions dropped: {len(case.dropped)}, of {voxels} voxels in all")
+    if any(case.dropped for case in summary.cases):
+        print("summary.json lists the dropped lesions, and --no-post-process keeps them.")
     if summary.mean_dice is not None:
         print(f"Mean Dice: {summary.mean_dice:.3f}")
     if summary.cases:

@@ -15,14 +15,19 @@ from .cases import read_scans, refuse
 from .checkpoint import load_unet
 from .device import TtUNet
 from .discovery import find_cases
-from .prediction import Result, predict, reference_logits
+from .prediction import Result, Volume, predict, reference_logits
 from .reference import SIZE, UNet, check_size
 from .scan import Scan
 from .scores import dice, mean
 
 
 def evaluate(
-    dataset: Path, weights: str | None, size: tuple[int, int] | None, batch: int, settings: Settings
+    dataset: Path,
+    weights: str | None,
+    size: tuple[int, int] | None,
+    batch: int,
+    settings: Settings,
+    post_process: bool = True,
 ) -> dict[str, Any]:
     """Per patient and over all: `dice` and `reference_dice` against the truth; `mask_dice` and `logit_pcc` between
     the device and the reference. The Dice figures over all are means, and the PCC is the worst patient's.
@@ -38,10 +43,11 @@ def evaluate(
         closing(predict(net, read_scans(cases), size, batch)) as results,
     ):
         backend = net.backend
-        patients = [_compare(scan, slices, unet, backend) for scan, slices in results]
+        patients = [_compare(scan, slices, unet, backend, post_process) for scan, slices in results]
     return {
         "backend": backend,
         "weights": weights or "bundled",
+        "post_processed": post_process,
         **{key: mean(patient[key] for patient in patients) for key in ("dice", "reference_dice", "mask_dice")},
         "logit_pcc": min(patient["logit_pcc"] for patient in patients),
         "cases": patients,
@@ -54,14 +60,15 @@ def _truth(scan: Scan) -> np.ndarray:
     return scan.truth
 
 
-def _compare(scan: Scan, slices: Iterable[Result], unet: UNet, backend: str) -> dict[str, Any]:
-    found, wanted = np.zeros((2, *scan.grid), dtype=bool)
+def _compare(scan: Scan, slices: Iterable[Result], unet: UNet, backend: str, post_process: bool) -> dict[str, Any]:
+    device, reference = Volume(scan), Volume(scan)
     pairs = []
     for one, logits in slices:
         expected = logits if backend == "reference" else reference_logits(unet, one)
-        one.paint(found, logits)
-        one.paint(wanted, expected)
+        device.add((one, logits))
+        reference.add((one, expected))
         pairs.append(torch.stack([expected, logits.float()]))
+    (found, _), (wanted, _) = device.mask(post_process), reference.mask(post_process)
     return {
         "name": scan.name,
         "dice": dice(found, _truth(scan)),

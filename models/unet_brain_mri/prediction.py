@@ -12,6 +12,7 @@ from torch import Tensor
 from ..common.errors import CheckFailed
 from ..common.frames import Streaming, progress, run_batched
 from ..common.metrics import pcc
+from .lesions import Dropped, cleaned_mask, plain_mask
 from .processing import Framing
 from .reference import UNet
 from .scan import Scan
@@ -30,12 +31,31 @@ class Slice:
     index: int  # Among the scan's upright slices.
     frame: Tensor
 
-    def paint(self, mask: np.ndarray, logits: Tensor) -> None:
-        """Put this slice's prediction into `mask`, which is on the scan's grid."""
-        self.scan.upright(mask)[self.index] = self.framing.mask(logits)
-
 
 Result = tuple[Slice, Tensor]  # With its logits, [1, height, width].
+
+
+class Volume:
+    """A scan's probabilities, gathered a slice at a time."""
+
+    def __init__(self, scan: Scan) -> None:
+        self._scan = scan
+        self._probability = scan.upright(np.zeros(scan.grid, dtype=np.uint8))
+
+    def add(self, result: Result) -> Result:
+        one, logits = result
+        self._probability[one.index] = one.framing.probability(logits)
+        return result
+
+    def mask(self, post_process: bool) -> tuple[np.ndarray, list[Dropped]]:
+        """The mask on the scan's grid, and the lesions that post-processing dropped from it."""
+        mask = np.zeros(self._scan.grid, dtype=bool)
+        upright, dropped = self._scan.upright(mask), list[Dropped]()
+        if post_process:
+            upright[:], dropped = cleaned_mask(self._probability, self._scan.spacing())
+        else:
+            upright[:] = plain_mask(self._probability)
+        return mask, dropped
 
 
 def predict(

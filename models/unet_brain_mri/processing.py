@@ -12,6 +12,7 @@ from .scan import Scan
 
 BACKGROUND = 0.1
 PERCENTILES = (10, 99)
+CERTAIN = 255
 
 _SAMPLES = 100_000  # Intensity statistics come from an even grid of about this many voxels.
 _PEAK_LIMIT = 3  # Times the 99.9th percentile. Brighter voxels are artefacts, and must not set the scale.
@@ -39,7 +40,7 @@ class Framing:
 
         head = self._cleaned(brightest).any(dim=0).numpy()
         self.blank = not head.any()
-        self._crop = (..., _extent(head.any(axis=1)), _extent(head.any(axis=0)))
+        self._crop = (..., extent(head.any(axis=1)), extent(head.any(axis=0)))
         millimetres = np.multiply(head[self._crop].shape, pixel)
         side = min(*size, *SIZE)
         height, width = (max(1, round(side * length / millimetres.max())) for length in millimetres)
@@ -71,12 +72,13 @@ class Framing:
         """A slice's true mask in the network's frame, [1, height, width], for training."""
         return self._fit(torch.from_numpy(mask[None][self._crop].astype(np.float32)))
 
-    def mask(self, logits: Tensor) -> np.ndarray:
-        """Logits [1, height, width] as a mask over the slice's own pixels."""
-        mask = np.zeros(self._voxels.shape[2:], dtype=bool)
+    def probability(self, logits: Tensor) -> np.ndarray:
+        """Logits [1, height, width] as probabilities over the slice's own pixels, in 255ths to take one byte each."""
+        levels = np.zeros(self._voxels.shape[2:], dtype=np.uint8)
         if not self.blank:
-            mask[self._crop] = _resize(logits[self._window].float(), mask[self._crop].shape)[0].numpy() > 0
-        return mask
+            fitted = _resize(logits[self._window].float(), levels[self._crop].shape)[0]
+            levels[self._crop] = fitted.sigmoid().mul_(CERTAIN).round_().numpy()
+        return levels
 
     def picture(self, index: int) -> np.ndarray:
         """Slice `index` of the FLAIR sequence for display, in 0..1."""
@@ -98,6 +100,6 @@ def _resize(image: Tensor, shape: tuple[int, ...]) -> Tensor:
     return interpolate(image[None], shape, mode="bilinear", antialias=shrinks)[0]
 
 
-def _extent(occupied: np.ndarray) -> slice:
+def extent(occupied: np.ndarray) -> slice:
     """From the first true element to the last; everything if there is none."""
     return slice(int(occupied.argmax()), len(occupied) - int(occupied[::-1].argmax()))

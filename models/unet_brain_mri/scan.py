@@ -22,6 +22,9 @@ UNLABELLED = -1
 _TRAINED_AXES = orientations.axcodes2ornt("SPL")
 _UNCHANGED = orientations.axcodes2ornt("RAS")
 
+# A typical clinical scan: its field of view, its slice spacing, and the height that more slices divide among them.
+_FIELD_MM, _SLICE_MM, _HEAD_MM = 240.0, 5.0, 170.0
+
 # Called with each bad input that a run goes on without.
 Reject = Callable[[InputError], None]
 
@@ -64,6 +67,14 @@ class Scan:
         spacing = np.ones(3) if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0)
         _, height, width = spacing[np.argsort(self._turn()[:, 0])]
         return float(height), float(width)
+
+    def spacing(self) -> tuple[float, float, float]:
+        """Millimetres between upright slices, rows and columns. Where no header says, the scan is taken for a head."""
+        if self.voxel_ml:
+            return self.voxel_ml * 1000 / math.prod(self.pixel()), *self.pixel()
+        (slices, rows, columns), (height, width) = self.upright(self.flair).shape, self.pixel()
+        scale = _FIELD_MM / max(rows * height, columns * width)
+        return min(_SLICE_MM, _HEAD_MM / slices), scale * height, scale * width
 
     def _turn(self) -> np.ndarray:
         if self.affine is None:

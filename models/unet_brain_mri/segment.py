@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
@@ -17,8 +17,9 @@ from .cases import Sequences, read_scans
 from .checkpoint import load_unet
 from .device import TtUNet
 from .discovery import find_cases
+from .lesions import Dropped
 from .outputs import Outputs
-from .prediction import Result, check_slice, predict, signal
+from .prediction import Volume, check_slice, predict, signal
 from .reference import check_size
 from .samples import phantom
 from .scan import Scan
@@ -34,6 +35,7 @@ class CaseSummary:
     tumour_voxels: int
     tumour_ml: float | None
     overlay: str
+    dropped: list[Dropped]
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Summary:
     """What `summary.json` holds."""
 
     weights: str
+    post_processed: bool
     backend: str = ""
     logit_pcc: float | None = None  # Of one slice, against the reference.
     mean_dice: float | None = None
@@ -61,6 +64,7 @@ def segment(
     batch: int,
     settings: Settings,
     out: Path,
+    post_process: bool = True,
 ) -> Summary:
     """Segment every scan that can be read, or the phantom. The others are reported, and listed in the summary."""
     check_size(size)
@@ -68,7 +72,7 @@ def segment(
         if inputs:
             raise InputError(f"--flair {chosen.flair} is the input, so {inputs[0]} is one too many.")
         inputs, chosen = [chosen.flair], replace(chosen, flair=None)
-    summary = Summary(weights or "bundled")
+    summary = Summary(weights or "bundled", post_process)
     outputs = Outputs(out, inputs)
     scans = _scans(inputs, chosen, summary)
     # Loading weights and opening a device take a while, so find out first whether there is anything to do.
@@ -83,10 +87,12 @@ def segment(
     ):
         summary.backend = net.backend
         for scan, slices in results:
-            mask, (telling, logits) = _assemble(scan, slices)
+            volume = Volume(scan)
+            telling, logits = max(map(volume.add, slices), key=signal)
+            mask, dropped = volume.mask(post_process)
             if summary.logit_pcc is None and not telling.framing.blank:  # A blank scan's mask is empty on any device.
                 summary.logit_pcc = check_slice(unet, telling, logits, net.backend)
-            summary.cases.append(_summarise(scan, mask, outputs.write(scan, telling.framing, mask)))
+            summary.cases.append(_summarise(scan, mask, dropped, outputs.write(scan, telling.framing, mask)))
     summary.mean_dice = mean(case.dice for case in summary.cases)
     write_text(outputs.summary, json.dumps(asdict(summary), indent=2) + "\n")
     return summary
@@ -104,18 +110,7 @@ def _scans(inputs: Sequence[Path], chosen: Sequences, summary: Summary) -> Itera
     return read_scans(cases, summary.reject, chosen)
 
 
-def _assemble(scan: Scan, slices: Iterable[Result]) -> tuple[np.ndarray, Result]:
-    """The scan's mask, and the one slice most worth checking."""
-    mask = np.zeros(scan.grid, dtype=bool)
-
-    def paint(result: Result) -> Result:
-        result[0].paint(mask, result[1])
-        return result
-
-    return mask, max(map(paint, slices), key=signal)
-
-
-def _summarise(scan: Scan, mask: np.ndarray, overlay: Path) -> CaseSummary:
+def _summarise(scan: Scan, mask: np.ndarray, dropped: list[Dropped], overlay: Path) -> CaseSummary:
     voxels = int(mask.sum())
     return CaseSummary(
         name=scan.name,
@@ -125,4 +120,5 @@ def _summarise(scan: Scan, mask: np.ndarray, overlay: Path) -> CaseSummary:
         tumour_voxels=voxels,
         tumour_ml=round(voxels * scan.voxel_ml, 3) if scan.voxel_ml else None,
         overlay=str(overlay),
+        dropped=dropped,
     )

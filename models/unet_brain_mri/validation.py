@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy.ndimage import label
 
+from .lesions import plain_mask
 from .processing import Framing
 from .reference import UNet
 from .scan import Scan
@@ -61,7 +62,7 @@ class Validation:
 def _predict(unet: UNet, slices: Sequence[tuple[Framing, int]]) -> np.ndarray:
     frames = torch.stack([framing.frame(index) for framing, index in slices])
     logits = torch.cat([unet(chunk.to(unet.conv.weight.device)).cpu() for chunk in frames.split(4)])
-    return np.stack([framing.mask(one) for (framing, _), one in zip(slices, logits, strict=True)])
+    return np.stack([plain_mask(own.probability(one)) for (own, _), one in zip(slices, logits, strict=True)])
 
 
 def _authors_dice(mask: np.ndarray, truth: np.ndarray) -> float:

@@ -4,6 +4,7 @@ import torch
 from skimage.transform import resize
 from ttport.common.metrics import pcc
 from ttport.unet_brain_mri.checkpoint import load_unet
+from ttport.unet_brain_mri.lesions import plain_mask
 from ttport.unet_brain_mri.processing import Framing
 from ttport.unet_brain_mri.samples import sample_input
 from ttport.unet_brain_mri.scores import dice
@@ -29,7 +30,7 @@ def test_a_mask_comes_back_where_it_was(pixel, size, slices):
     mask = voxels[1, 0] > 150
     framing = Framing(voxels, pixel, size)
     assert framing.frame(0).shape == (3, *size)
-    assert dice(framing.mask(framing.target(mask) - 0.5), mask) > 0.95
+    assert dice(plain_mask(framing.probability(framing.target(mask) - 0.5)), mask) > 0.95
 
 
 def test_one_hot_voxel_does_not_wipe_out_the_head(slices):

@@ -158,6 +158,32 @@ def test_evaluation_scores_device_and_reference_apart(run_segment, use_device, l
     assert [case["name"] for case in report["cases"]] == ["p1"]
 
 
+@pytest.mark.parametrize("axes", ["SPL", "RAI"])
+def test_post_processing_says_what_it_dropped_and_can_be_turned_off(
+    axes, run_segment, use_device, save, tmp_path, monkeypatch
+):
+    use_device(lambda unet, x: 20 * (x[:, :1] - 2))  # It marks whatever is bright.
+    monkeypatch.setattr(segment, "check_slice", lambda *_: 1.0)
+    truth = np.zeros((12, 64, 64), dtype=np.uint8)
+    truth[2:8, 10:30, 10:30] = 1
+    flair = np.pad(100 + 100 * truth[:, 2:-2, 2:-2], ((0, 0), (2, 2), (2, 2)))
+    flair[9:11, 50:53, 40:43] = 200
+    # Slices are cut axially only from a grid of at least 16 each way.
+    flair, truth = (np.pad(volume, ((0, 4), (0, 0), (0, 0)), mode="edge") for volume in (flair, truth))
+    save.nifti(truth, tmp_path / "in" / "x_mask.nii", axes)
+    scan = save.nifti(flair, tmp_path / "in" / "x.nii", axes)
+    cleaned, plain = run_segment(scan), run_segment(scan, "--no-post-process", out=tmp_path / "plain")
+    (case,), (whole,) = cleaned.summary["cases"], plain.summary["cases"]
+    (speck,) = case["dropped"]
+    assert (speck["reason"], speck["first_slice"], speck["last_slice"]) == ("small", 10, 11)
+    assert whole["tumour_voxels"] - case["tumour_voxels"] == speck["voxels"] > 0 and not whole["dropped"]
+    assert "lesions dropped: 1" in cleaned.stdout and "dropped" not in plain.stdout and case["dice"] > whole["dice"]
+    for run, post_process in ((cleaned, True), (plain, False)):
+        report = evaluate.evaluate(scan.parent, None, (128, 128), 1, Settings(), post_process)
+        assert report["dice"] == run.summary["mean_dice"]
+        assert report["post_processed"] == run.summary["post_processed"] == post_process
+
+
 def test_evaluation_needs_ground_truth(save, slices, tmp_path):
     with pytest.raises(InputError, match="no _mask file"):
         evaluate.evaluate(save.images(slices, tmp_path), None, None, 1, Settings(backend="reference"))

@@ -1,0 +1,61 @@
+"""From a volume's probabilities to its mask: smoothing along the stack, and dropping small and unsure lesions.
+
+The network sees one slice at a time, so its mistakes seldom carry on into the next slice, while tumours do. Each
+lesion is judged on its own: the largest is not always the right one, and a second one is a finding.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from .processing import CERTAIN, extent
+
+SMOOTHING_MM = 3.0  # The standard deviation of a Gaussian.
+MIN_ML = 0.5
+MIN_CONFIDENCE = 0.85
+MIN_DEPTH_MM = 30  # A thinner stack, or a lone slice, shows too little of a lesion to judge it.
+
+_MAX_SMOOTHING_SLICES = 1.5  # Converters write a spacing of 1 mm where they know none.
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """A lesion that the network marked and post-processing removed."""
+
+    reason: str  # "small" or "unsure".
+    voxels: int
+    confidence: float  # The mean probability of those voxels.
+    first_slice: int  # From 1, as overlays are numbered.
+    last_slice: int
+
+
+def plain_mask(probability: np.ndarray) -> np.ndarray:
+    return probability > CERTAIN // 2
+
+
+def cleaned_mask(probability: np.ndarray, spacing: tuple[float, float, float]) -> tuple[np.ndarray, list[Dropped]]:
+    """The mask of an upright volume, and what it leaves out, largest first. `spacing` is in millimetres."""
+    mask = plain_mask(probability)
+    if len(mask) == 1 or len(mask) * spacing[0] < MIN_DEPTH_MM or not mask.any():
+        return mask, []
+    # Labels take four bytes a voxel, so only the rows and columns with anything marked are looked at.
+    box = (slice(None), extent(mask.any(axis=(0, 2))), extent(mask.any(axis=(0, 1))))
+    probability, marked = probability[box], mask[box]
+    sigma = min(SMOOTHING_MM / spacing[0], _MAX_SMOOTHING_SLICES)
+    kept = plain_mask(ndimage.gaussian_filter1d(probability, sigma, axis=0, mode="nearest"))
+    labels, _ = ndimage.label(marked | kept, np.ones((3, 3, 3)))
+    dropped = []
+    for number, place in enumerate(ndimage.find_objects(labels), start=1):
+        lesion = labels[place] == number
+        own = lesion & marked[place]
+        confidence = float(probability[place][own].mean()) / CERTAIN if own.any() else 0.0
+        small = np.count_nonzero(lesion & kept[place]) * math.prod(spacing) < 1000 * MIN_ML
+        if small or confidence < MIN_CONFIDENCE:
+            kept[place] &= ~lesion
+            if len(slices := place[0].start + 1 + own.any(axis=(1, 2)).nonzero()[0]):
+                reason = "small" if small else "unsure"
+                dropped.append(Dropped(reason, int(own.sum()), round(confidence, 3), int(slices[0]), int(slices[-1])))
+    mask[box] = kept
+    return mask, sorted(dropped, key=lambda lesion: -lesion.voxels)
