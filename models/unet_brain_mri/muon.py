@@ -15,7 +15,7 @@ _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 
 class Muon(torch.optim.Optimizer):
     def __init__(self, kernels: Iterable[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
-        """`dtype` is that of the orthogonalisation's matrix products."""
+        """`dtype` is that of the orthogonalisation's matrix products. The learning rate may be set to a tensor."""
         super().__init__(kernels, {"lr": 0.0, "weight_decay": weight_decay})
         self._dtype = dtype
 
@@ -30,7 +30,7 @@ class Muon(torch.optim.Optimizer):
                 update = orthogonalised(ahead.flatten(1))
                 size = 0.2 * max(update.shape) ** 0.5  # That of an AdamW update, so that one learning rate suits both.
                 kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                kernel.sub_(update.reshape(ahead.shape).movedim(-1, 1), alpha=group["lr"] * size)
+                kernel.sub_(update.reshape(ahead.shape).movedim(-1, 1) * (group["lr"] * size))
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

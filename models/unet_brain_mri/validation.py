@@ -1,68 +1,86 @@
-"""Scoring a UNet in training on held-out patients, in each of the ways that users run it."""
+"""Scoring a UNet on held-out patients, in each of the ways that users run it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.ndimage import label
+from torch import Tensor
 
-from .lesions import plain_mask
+from ..common.frames import run_batched
+from .lesions import cleaned_mask, plain_mask
 from .processing import Framing
 from .reference import UNet
 from .scan import Scan
 from .scores import dice, mean
+from .uses import USES, framings
 
-# Whether FLAIR is used alone, and whether each slice is preprocessed alone.
-USES = {
-    "three_sequences": (False, False),
-    "flair_alone": (True, False),
-    "lone_slices": (False, True),
-    "lone_flair_slices": (True, True),
-}
-
-
-def framer(scan: Scan, use: str, size: tuple[int, int]) -> Callable[[int], tuple[Framing, int]]:
-    """A function from a slice's index to its framing and its index there."""
-    flair_alone, lone = USES[use]
-    voxels = scan.upright(scan.flair[None] if flair_alone else scan.voxels)
-    if lone:
-        return lambda index: (Framing(voxels[:, [index]], scan.pixel(), size), 0)
-    whole = Framing(voxels, scan.pixel(), size)
-    return lambda index: (whole, index)
+SMALL_PIXELS = 300  # A slice's tumour is small under this area, that of a disc about 2 cm across.
 
 
 class Validation:
     def __init__(self, scans: Sequence[Scan], size: tuple[int, int]) -> None:
-        self._truths = {scan.name: scan.upright(np.asarray(scan.truth)) for scan in scans}
-        self._slices = {
-            use: {s.name: list(map(framer(s, use, size), range(len(self._truths[s.name])))) for s in scans}
-            for use in USES
-        }
+        self._scans = scans
+        self._truths = {scan.name: scan.upright(np.asarray(scan.truth)) > 0 for scan in scans}
+        self._cases = {scan.name: framings(scan, size) for scan in scans}
 
     def __call__(self, unet: UNet) -> dict[str, Any]:
-        """Per use: Dice per patient, its mean, and the share of tumour-free slices that get a mask."""
-        masks = {use: {name: _predict(unet, s) for name, s in scans.items()} for use, scans in self._slices.items()}
-        report = {use: self._score(masks[use]) for use in USES}
-        authors = {name: _authors_dice(mask, self._truths[name]) for name, mask in masks["three_sequences"].items()}
-        return {**report, "authors_protocol": {"dice": authors, "mean_dice": mean(authors.values())}}
+        """Per use, the scores of the masks that `ttport segment` gives, and under `plain` without post-processing."""
+        report: dict[str, Any] = {}
+        for use in USES:
+            cleaned, plain = self._masks(unet, use)
+            report[use] = {**self._score(cleaned), "plain": self._score(plain)}
+            if use == "three_sequences":
+                authors = {name: _authors_dice(mask, self._truths[name]) for name, mask in plain.items()}
+                report["authors_protocol"] = {"dice": authors, "mean_dice": mean(authors.values())}
+        return report
+
+    def _masks(self, unet: UNet, use: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        cleaned, plain = {}, {}
+        for scan in self._scans:
+            cases = _predict(unet, self._cases[scan.name][use])
+            cleaned[scan.name] = np.concatenate([cleaned_mask(case, scan.spacing())[0] for case in cases])
+            plain[scan.name] = plain_mask(np.concatenate(cases))
+        return cleaned, plain
 
     def _score(self, masks: dict[str, np.ndarray]) -> dict[str, Any]:
         scores = {name: dice(mask, self._truths[name]) for name, mask in masks.items()}
-        marked = (
-            float(found.any())
+        slices = [
+            (np.count_nonzero(truth), found.any(), (found & truth).any())
             for name, mask in masks.items()
             for found, truth in zip(mask, self._truths[name], strict=True)
-            if not truth.any()
-        )
-        return {"dice": scores, "mean_dice": mean(scores.values()), "tumour_free_slices_marked": mean(marked)}
+        ]
+        return {
+            "dice": scores,
+            "mean_dice": mean(scores.values()),
+            "recall": {name: _recall(mask, self._truths[name]) for name, mask in masks.items()},
+            "tumour_free_slices_marked": mean(float(marked) for area, marked, _ in slices if not area),
+            "small_tumour_slices_found": mean(float(hit) for area, _, hit in slices if 0 < area < SMALL_PIXELS),
+        }
 
 
-@torch.no_grad()
-def _predict(unet: UNet, slices: Sequence[tuple[Framing, int]]) -> np.ndarray:
-    frames = torch.stack([framing.frame(index) for framing, index in slices])
-    logits = torch.cat([unet(chunk.to(unet.conv.weight.device)).cpu() for chunk in frames.split(4)])
-    return np.stack([plain_mask(own.probability(one)) for (own, _), one in zip(slices, logits, strict=True)])
+class _Streamed:
+    """A UNet as `run_batched` takes one."""
+
+    def __init__(self, unet: UNet) -> None:
+        self._unet = unet
+
+    @torch.no_grad()
+    def stream(self, frames: Iterable[tuple[Tensor, ...]]) -> Iterator[Tensor]:
+        for (batch,) in frames:
+            yield self._unet(batch.to(self._unet.conv.weight.device)).cpu()
+
+
+def _predict(unet: UNet, cases: Sequence[Framing]) -> list[np.ndarray]:
+    """Each case's probabilities. The batches are of one size, since a GPU tunes its kernels anew for each."""
+    frames = ((case, case.frame(index)) for case in cases for index in range(len(case)))
+    results = run_batched(_Streamed(unet), frames, 16 if unet.conv.weight.is_cuda else 1)
+    return np.split(np.stack([case.probability(logits) for case, logits in results]), len(cases))
+
+
+def _recall(mask: np.ndarray, truth: np.ndarray) -> float | None:
+    return float(mask[truth].mean()) if truth.any() else None
 
 
 def _authors_dice(mask: np.ndarray, truth: np.ndarray) -> float:
