@@ -46,7 +46,7 @@ def command(
         print(f"{format_filename(case.name)}: slices {case.slices}, sequences {case.sequences}, tumour {volume}{score}")
         if case.dropped:
             voxels = sum(lesion.voxels for lesion in case.dropped)
-            print(f"  Small or unsure lesions dropped: {len(case.dropped)}, of {voxels} voxels in all")
+            print(f"  Small, thin or unsure lesions dropped: {len(case.dropped)}, of {voxels} voxels in all")
     if any(case.dropped for case in summary.cases):
         print("summary.json lists the dropped lesions, and --no-post-process keeps them.")
     if summary.mean_dice is not None:

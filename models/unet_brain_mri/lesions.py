@@ -1,7 +1,7 @@
 """From a volume's probabilities to its mask: smoothing along the stack, and dropping small and unsure lesions.
 
-The network sees one slice at a time, so its mistakes seldom carry on into the next slice, while tumours do. Each
-lesion is judged on its own: the largest is not always the right one, and a second one is a finding.
+The network sees one slice at a time, so its mistakes seldom carry on into the next slice, while tumours do. Every
+lesion that passes is kept: the largest is not always the right one, and a second one is a finding.
 """
 
 import math
@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from .processing import CERTAIN, extent
 
-SMOOTHING_MM = 3.0  # The standard deviation of a Gaussian.
+SMOOTHING_MM = 3.5  # The standard deviation of a Gaussian.
 MIN_ML = 0.5
 MIN_CONFIDENCE = 0.85
 MIN_DEPTH_MM = 30  # A thinner stack, or a lone slice, shows too little of a lesion to judge it.
@@ -24,7 +24,7 @@ _MAX_SMOOTHING_SLICES = 1.5  # Converters write a spacing of 1 mm where they kno
 class Dropped:
     """A lesion that the network marked and post-processing removed."""
 
-    reason: str  # "small" or "unsure".
+    reason: str  # "small", "unsure", or "thin" if smoothing left too little of it.
     voxels: int
     confidence: float  # The mean probability of those voxels.
     first_slice: int  # From 1, as overlays are numbered.
@@ -46,16 +46,24 @@ def cleaned_mask(probability: np.ndarray, spacing: tuple[float, float, float]) -
     sigma = min(SMOOTHING_MM / spacing[0], _MAX_SMOOTHING_SLICES)
     kept = plain_mask(ndimage.gaussian_filter1d(probability, sigma, axis=0, mode="nearest"))
     labels, _ = ndimage.label(marked | kept, np.ones((3, 3, 3)))
+    places = dict(enumerate(ndimage.find_objects(labels), start=1))
+    sizes = {number: np.count_nonzero(kept[place] & (labels[place] == number)) for number, place in places.items()}
+    largest, least = max(sizes.values()), 1000 * MIN_ML / math.prod(spacing)
     dropped = []
-    for number, place in enumerate(ndimage.find_objects(labels), start=1):
+    for number, place in places.items():
         lesion = labels[place] == number
         own = lesion & marked[place]
-        confidence = float(probability[place][own].mean()) / CERTAIN if own.any() else 0.0
-        small = np.count_nonzero(lesion & kept[place]) * math.prod(spacing) < 1000 * MIN_ML
-        if small or confidence < MIN_CONFIDENCE:
-            kept[place] &= ~lesion
-            if len(slices := place[0].start + 1 + own.any(axis=(1, 2)).nonzero()[0]):
-                reason = "small" if small else "unsure"
-                dropped.append(Dropped(reason, int(own.sum()), round(confidence, 3), int(slices[0]), int(slices[-1])))
+        voxels = int(np.count_nonzero(own))
+        confidence = float(probability[place][own].sum()) / CERTAIN / max(voxels, 1)
+        if sizes[number] < least:
+            reason = "small" if voxels < least else "thin"
+        elif confidence < MIN_CONFIDENCE and sizes[number] < largest:  # A faint tumour must not vanish whole.
+            reason = "unsure"
+        else:
+            continue
+        kept[place] &= ~lesion
+        if voxels:  # Else only smoothing had made it.
+            slices = place[0].start + 1 + own.any(axis=(1, 2)).nonzero()[0]
+            dropped.append(Dropped(reason, voxels, round(confidence, 3), int(slices[0]), int(slices[-1])))
     mask[box] = kept
     return mask, sorted(dropped, key=lambda lesion: -lesion.voxels)

@@ -21,10 +21,16 @@ def test_a_second_lesion_is_kept_and_the_small_and_unsure_are_listed(volume):
     volume[12:15, 60:70, 10:20] = 250
     expected = plain_mask(volume)
     volume[16:18, 80:83, 80:84] = 255
-    volume[4:16, 40:70, 50:80] = 170  # Larger than the tumour.
+    volume[4:10, 40:60, 50:70] = 170
     mask, dropped = cleaned_mask(volume, SPACING)
     assert (mask == expected).all()
-    assert dropped == [Dropped("unsure", 10800, 0.667, 5, 16), Dropped("small", 24, 1.0, 17, 18)]
+    assert dropped == [Dropped("unsure", 2400, 0.667, 5, 10), Dropped("small", 24, 1.0, 17, 18)]
+
+
+def test_the_largest_lesion_is_kept_even_if_unsure_and_costs_no_other_its_place(volume):
+    volume[4:16, 40:70, 50:80] = 190
+    mask, dropped = cleaned_mask(volume, SPACING)
+    assert (mask == plain_mask(volume)).all() and not dropped
 
 
 def test_smoothing_fills_a_doubtful_slice_and_trims_a_doubtful_spur(volume):
@@ -46,7 +52,7 @@ def test_size_is_judged_in_millilitres(pixel, kept, volume):
 def test_distant_slices_say_less_about_each_other(apart, kept, volume):
     volume[15, 50:80, 50:80] = 255
     mask, dropped = cleaned_mask(volume, (apart, 1.0, 1.0))
-    assert mask[15].sum() == 900 * kept and [lesion.voxels for lesion in dropped] == [900] * (not kept)
+    assert mask[15].sum() == 900 * kept and dropped == [Dropped("thin", 900, 1.0, 16, 16)] * (not kept)
 
 
 @pytest.mark.parametrize(("slices", "apart"), [(1, 5.0), (1, 50.0), (3, 5.0), (12, 1.0)])
