@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample, interpolate, max_pool2d
 
 PASTE_SHARE = 0.5  # Of the slices whose neighbour in the batch has a tumour that fits.
-STRENGTH = 1.0
 
 
 def augment(images: Tensor, masks: Tensor, crop: int | None = None) -> tuple[Tensor, Tensor]:
@@ -50,13 +49,13 @@ def _dilate(images: Tensor, width: int) -> Tensor:
 def _warp(tissue: Tensor, masks: Tensor, crop: int | None) -> tuple[Tensor, Tensor]:
     """Mirror, turn, scale, shift and bend. A few turn all the way, as slices saved without their orientation do."""
     angle = _uniform(tissue, -1, 1) * torch.where(_sometimes(tissue, 0.15), math.pi, 0.4)
-    tall = (_uniform(tissue, -0.25, 0.25) * STRENGTH + _uniform(tissue, 0, 0.7) * _sometimes(tissue, 0.08)).exp()
+    tall = (_uniform(tissue, -0.25, 0.25) + _uniform(tissue, 0, 0.7) * _sometimes(tissue, 0.08)).exp()
     wide = tall * _uniform(tissue, -0.12, 0.12).exp() * torch.where(_sometimes(tissue, 0.5), -1, 1)
     right, down = _uniform(tissue, -0.12, 0.12), _uniform(tissue, -0.12, 0.12)
     matrix = torch.cat(
         [wide * angle.cos(), -wide * angle.sin(), right, tall * angle.sin(), tall * angle.cos(), down], 1
     )
-    bend = _smooth_noise(tissue, 2, knots=7) * _uniform(tissue, 0, 0.035 * STRENGTH)
+    bend = _smooth_noise(tissue, 2, knots=7) * _uniform(tissue, 0, 0.035)
     grid = affine_grid(matrix.view(-1, 2, 3), list(tissue.shape), align_corners=False) + bend.permute(0, 2, 3, 1)
     if crop:
         grid = _crop(grid, tissue, masks, crop)
@@ -91,11 +90,11 @@ def _paste_tumours(tissue: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
 
 def _change_contrast(tissue: Tensor, masks: Tensor) -> Tensor:
     """Other tumours, scanners and coils: lesion brightness, gamma, gain, a bias field and saturation."""
-    tissue = tissue * (1 + _blur(masks, 7) * _uniform(tissue, -0.15, 0.12, channels=3) * STRENGTH)
+    tissue = tissue * (1 + _blur(masks, 7) * _uniform(tissue, -0.15, 0.12, channels=3))
     # Blending can round to just under zero, whose power would be NaN.
-    tissue = 2 * (tissue.relu() / 2).pow((STRENGTH * _uniform(tissue, -0.35, 0.35, channels=3)).exp())
+    tissue = 2 * (tissue.relu() / 2).pow(_uniform(tissue, -0.35, 0.35, channels=3).exp())
     bias = _smooth_noise(tissue, 3, knots=4) * _uniform(tissue, 0, 0.12)
-    tissue = tissue * (STRENGTH * (bias + _uniform(tissue, -0.2, 0.2, channels=3))).exp()
+    tissue = tissue * (bias + _uniform(tissue, -0.2, 0.2, channels=3)).exp()
     # Preprocessing clips at a percentile, which falls lower in a head with little bright fat.
     return tissue.minimum(tissue.amax(dim=(2, 3), keepdim=True) * _uniform(tissue, 0.75, 1.6))
 
@@ -106,4 +105,4 @@ def _change_sharpness(tissue: Tensor) -> Tensor:
     for window, padding in (((1, 5), (0, 2)), ((5, 1), (2, 0))):
         smeared = avg_pool2d(tissue, window, stride=1, padding=padding)
         tissue = torch.where(_sometimes(tissue, 0.05, channels=3), smeared, tissue)
-    return tissue + torch.randn_like(tissue) * STRENGTH * _uniform(tissue, -0.15, 0.15).relu() * (tissue > 0.05)
+    return tissue + torch.randn_like(tissue) * _uniform(tissue, -0.15, 0.15).relu() * (tissue > 0.05)
