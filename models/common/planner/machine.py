@@ -17,7 +17,7 @@ from .calls import WindowCall
 from .direct import DirectCall, banded
 from .jobs import Job
 from .kernels import channel_unit
-from .memory import Buffer, Memory, Priced, priced_works
+from .memory import Buffer, DoesNotFit, Memory, Priced, priced_works
 from .placement import DRAM, TILE, Grid, Placement, busy_counts, parts, sharded
 from .windows import Slice
 
@@ -155,6 +155,8 @@ class Machine(Memory):
         if call.is_matmul:
             scratch = source if consume else None
         else:
+            if call.overflow:
+                raise DoesNotFit(call.overflow, self.in_l1)
             scratch = self._reserve(f"{op.name} (halo)", 0, call.halo)
             self._launch(Priced(), call.halo_buffers)
             if consume:
