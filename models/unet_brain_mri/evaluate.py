@@ -11,11 +11,12 @@ import torch
 from ..common.errors import InputError
 from ..common.metrics import pcc
 from ..common.settings import Settings
+from .agreement import reference_logits
 from .cases import read_scans, refuse
 from .checkpoint import load_unet
 from .device import TtUNet
 from .discovery import find_cases
-from .prediction import Result, Volume, predict, reference_logits
+from .prediction import Result, Volume, predict
 from .reference import SIZE, UNet, check_size
 from .scan import Scan
 from .scores import dice, mean
@@ -64,7 +65,7 @@ def _compare(scan: Scan, slices: Iterable[Result], unet: UNet, backend: str, pos
     device, reference = Volume(scan), Volume(scan)
     pairs = []
     for one, logits in slices:
-        expected = logits if backend == "reference" else reference_logits(unet, one)
+        expected = reference_logits(unet, one, logits, backend)
         device.add((one, logits))
         reference.add((one, expected))
         pairs.append(torch.stack([expected, logits.float()]))

@@ -1,4 +1,4 @@
-"""Running scans through a ported UNet, a slice at a time, and checking what comes back."""
+"""Running scans through a ported UNet, a slice at a time."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -6,22 +6,13 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..common.errors import CheckFailed
 from ..common.frames import Streaming, progress, run_batched
-from ..common.metrics import pcc
 from .lesions import Dropped, cleaned_mask, plain_mask
 from .processing import Framing
-from .reference import UNet
 from .scan import Scan
-
-MIN_PCC = 0.99
-
-# PCC is blind to a wrong gain or offset, so few pixels may also change sides where the reference is this sure.
-_SURE_LOGIT = 2.0
-_MAX_FLIPPED = 0.001
 
 
 @dataclass(frozen=True)
@@ -82,28 +73,3 @@ def _finite(result: Result) -> Result:
     if not np.isfinite(logits.float().numpy()).all():
         raise CheckFailed(f"The network gave NaN or infinity on slice {one.index + 1} of {one.scan.name}.")
     return result
-
-
-@torch.no_grad()
-def reference_logits(unet: UNet, one: Slice) -> Tensor:
-    return unet(one.frame[None])[0]
-
-
-def signal(result: Result) -> tuple[int, float]:
-    """How telling a slice is to check: the most predicted tumour, and failing that the most contrast."""
-    one, logits = result
-    return int((logits > 0).sum()), float(one.frame.std())
-
-
-def check_slice(unet: UNet, one: Slice, logits: Tensor, backend: str) -> float:
-    """The PCC of `logits` against the float32 reference. Raises if the two disagree."""
-    expected = reference_logits(unet, one)
-    found = pcc(expected, logits)
-    flipped = float(((expected.abs() > _SURE_LOGIT) & ((expected > 0) != (logits > 0))).float().mean())
-    if found < MIN_PCC or flipped > _MAX_FLIPPED:
-        raise CheckFailed(
-            f"The {backend} disagrees with the float32 reference on slice {one.index + 1} of {one.scan.name}: "
-            f"logit PCC {found:.4f} (needs {MIN_PCC}), {flipped:.2%} of pixels clearly wrong (allows "
-            f"{_MAX_FLIPPED:.2%}). Its masks were not written. `ttport pcc unet` shows which layer is to blame."
-        )
-    return found

@@ -13,13 +13,14 @@ import numpy as np
 from ..common.errors import InputError
 from ..common.files import write_text
 from ..common.settings import Settings
+from .agreement import Agreement
 from .cases import Sequences, read_scans
 from .checkpoint import load_unet
 from .device import TtUNet
 from .discovery import find_cases
 from .lesions import Dropped
 from .outputs import Outputs
-from .prediction import Volume, check_slice, predict, signal
+from .prediction import Volume, predict
 from .reference import check_size
 from .samples import phantom
 from .scan import Scan
@@ -45,7 +46,8 @@ class Summary:
     weights: str
     post_processed: bool
     backend: str = ""
-    logit_pcc: float | None = None  # Of one slice, against the reference.
+    logit_pcc: float | None = None  # Of the first slice that was compared with the reference.
+    checked: int = 0  # How many were.
     mean_dice: float | None = None
     cases: list[CaseSummary] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -86,13 +88,13 @@ def segment(
         closing(predict(net, scans, size, batch)) as results,
     ):
         summary.backend = net.backend
+        agreement = Agreement(unet, net.backend)
         for scan, slices in results:
             volume = Volume(scan)
-            telling, logits = max(map(volume.add, slices), key=signal)
+            telling = agreement.watch(map(volume.add, slices))
             mask, dropped = volume.mask(post_process)
-            if summary.logit_pcc is None and not telling.framing.blank:  # A blank scan's mask is empty on any device.
-                summary.logit_pcc = check_slice(unet, telling, logits, net.backend)
             summary.cases.append(_summarise(scan, mask, dropped, outputs.write(scan, telling.framing, mask)))
+    summary.logit_pcc, summary.checked = agreement.logit_pcc, agreement.checked
     summary.mean_dice = mean(case.dice for case in summary.cases)
     write_text(outputs.summary, json.dumps(asdict(summary), indent=2) + "\n")
     return summary

@@ -2,6 +2,7 @@ import errno
 import shutil
 import tracemalloc
 from contextlib import nullcontext
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,8 @@ import torch
 from PIL import Image
 from ttport.common.errors import InputError
 from ttport.common.settings import Settings
-from ttport.unet_brain_mri import evaluate, segment
+from ttport.common.spot_checks import SpotChecks
+from ttport.unet_brain_mri import agreement, evaluate, segment
 from ttport.unet_brain_mri.scores import dice
 
 
@@ -110,6 +112,42 @@ def test_the_check_reuses_the_pass_with_most_tumour(run_segment, use_device, sav
     assert run.code == 1 and "slice 2 of in" in run.stderr and len(passes) == 3
 
 
+@pytest.mark.parametrize("fault", [torch.zeros_like, lambda y: y - 100], ids=["zeros", "finds nothing"])
+def test_a_device_that_spares_the_first_frame_is_caught(fault, run_segment, use_device, save, slices, tmp_path):
+    frames = count()
+    use_device(lambda unet, x: fault(unet(x)) if next(frames) else unet(x))
+    run = run_segment(save.images(slices, tmp_path / "in"))
+    assert run.code == 1 and "slice 3 of in" in run.stderr and not run.out.exists()
+
+
+def test_a_device_that_breaks_late_in_a_cohort_is_caught(run_segment, use_device, save, slices, tmp_path, monkeypatch):
+    now, frames, check = [0], count(), agreement.check_slice
+
+    def device(unet, x):
+        now[0] += 1
+        return unet(x).roll(3, dims=-1) if next(frames) >= 10 else unet(x)
+
+    def slow_check(*arguments):
+        now[0] += 0.25
+        return check(*arguments)
+
+    use_device(device)
+    monkeypatch.setattr(agreement, "SpotChecks", lambda: SpotChecks(lambda: now[0]))
+    monkeypatch.setattr(agreement, "check_slice", slow_check)
+    for number in range(16):
+        save.images(slices[:1], tmp_path / "in" / str(number))
+    run = run_segment(tmp_path / "in", "--size", "64")
+    # The first two checks took half a frame's time. That is 4% of a run that has gone on for 12 frames more.
+    assert run.code == 1 and "slice 1 of 12/" in run.stderr and len(files(run.out / "masks")) == 12
+
+
+def test_noise_on_flat_logits_is_no_fault(run_segment, use_device, save, slices, tmp_path, monkeypatch, seeded):
+    monkeypatch.setattr(segment, "load_unet", lambda _: lambda x: 0.1 * x[:, :1] - 9)
+    use_device(lambda unet, x: unet(x) + 0.1 * torch.randn_like(x[:, :1]))
+    run = run_segment(save.images(slices, tmp_path / "in"))
+    assert run.code == 0 and run.summary["logit_pcc"] < 0.9 and run.summary["checked"] >= 1
+
+
 def test_a_masks_folder_of_the_users_is_never_written_to(run_segment, labelled, tmp_path):
     truth = shutil.copytree(labelled, tmp_path / "out" / "masks")
     before = {path: path.read_bytes() for path in truth.iterdir()}
@@ -136,14 +174,14 @@ def test_a_fault_leaves_nothing_half_written(error, code, run_segment, monkeypat
 
 def test_memory_does_not_grow_with_the_number_of_patients(run_segment, use_device, save, slices, tmp_path, monkeypatch):
     use_device(lambda unet, x: x[:, :1])
-    monkeypatch.setattr(segment, "check_slice", lambda *_: 1.0)
+    monkeypatch.setattr(agreement, "check_slice", lambda *_: 1.0)
     monkeypatch.setattr(segment, "load_unet", lambda _: None)
     peaks = []
-    for count in (4, 40):
-        for number in range(count):
-            save.images(slices, tmp_path / str(count) / str(number), "s_{}.tif")
+    for cases in (4, 40):
+        for number in range(cases):
+            save.images(slices, tmp_path / str(cases) / str(number), "s_{}.tif")
         tracemalloc.start()
-        assert len(run_segment(tmp_path / str(count)).summary["cases"]) == count
+        assert len(run_segment(tmp_path / str(cases)).summary["cases"]) == cases
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 6 * slices.nbytes
@@ -163,7 +201,7 @@ def test_post_processing_says_what_it_dropped_and_can_be_turned_off(
     axes, run_segment, use_device, save, tmp_path, monkeypatch
 ):
     use_device(lambda unet, x: 20 * (x[:, :1] - 2))  # It marks whatever is bright.
-    monkeypatch.setattr(segment, "check_slice", lambda *_: 1.0)
+    monkeypatch.setattr(agreement, "check_slice", lambda *_: 1.0)
     truth = np.zeros((12, 64, 64), dtype=np.uint8)
     truth[2:8, 10:30, 10:30] = 1
     flair = np.pad(100 + 100 * truth[:, 2:-2, 2:-2], ((0, 0), (2, 2), (2, 2)))
