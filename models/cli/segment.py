@@ -34,8 +34,8 @@ def command(
 ) -> None:
     """Segment lower-grade glioma in brain MRI with the UNet. Not for clinical use."""
 
-    from ..unet_brain_mri.cases import Sequences
     from ..unet_brain_mri.reference import SIZE
+    from ..unet_brain_mri.scans.cases import Sequences
     from ..unet_brain_mri.segment import segment
 
     chosen = Sequences(*(_choice(text, bool(inputs)) for text in (flair, pre, post)))

@@ -25,8 +25,8 @@ def command(
         raise InputError(f"--rounds {rounds} is more than --steps {steps}.")
 
     from ..unet_brain_mri.reference import SIZE
-    from ..unet_brain_mri.trainer import Recipe
-    from ..unet_brain_mri.training import train
+    from ..unet_brain_mri.training.run import train
+    from ..unet_brain_mri.training.trainer import Recipe
 
     best = train(dataset, Recipe(steps, batch, held_out, rounds, options.parse_size(size, SIZE), seed, crop), out)
     print(f"Kept step {best['step']}: {out / 'unet.safetensors'}. Its scores are in {out / 'report.json'}")

@@ -12,14 +12,14 @@ from ..common.errors import InputError
 from ..common.metrics import pcc
 from ..common.settings import Settings
 from .agreement import reference_logits
-from .cases import read_scans, refuse
 from .checkpoint import load_unet
 from .device import TtUNet
-from .discovery import find_cases
 from .prediction import Result, Volume, predict
 from .reference import SIZE, UNet, check_size
-from .scan import Scan
-from .scores import dice, mean
+from .results.scores import dice, mean
+from .scans.cases import read_scans, refuse
+from .scans.discovery import find_cases
+from .scans.scan import Scan
 
 
 def evaluate(

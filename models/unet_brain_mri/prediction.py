@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..common.errors import CheckFailed
 from ..common.frames import Streaming, progress, run_batched
-from .lesions import Dropped, cleaned_mask, plain_mask
-from .processing import Framing
-from .scan import Scan
+from .results.lesions import Dropped, cleaned_mask, plain_mask
+from .scans.processing import Framing
+from .scans.scan import Scan
 
 
 @dataclass(frozen=True)

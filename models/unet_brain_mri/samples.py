@@ -6,11 +6,11 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from .cases import read_scans, refuse
-from .discovery import find_cases
-from .processing import Framing
 from .reference import SIZE
-from .scan import Scan
+from .scans.cases import read_scans, refuse
+from .scans.discovery import find_cases
+from .scans.processing import Framing
+from .scans.scan import Scan
 
 
 def sample_input(path: Path | None, size: tuple[int, int] = SIZE) -> Tensor:

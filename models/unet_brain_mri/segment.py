@@ -14,17 +14,17 @@ from ..common.errors import InputError
 from ..common.files import write_text
 from ..common.settings import Settings
 from .agreement import Agreement
-from .cases import Sequences, read_scans
 from .checkpoint import load_unet
 from .device import TtUNet
-from .discovery import find_cases
-from .lesions import Dropped
-from .outputs import Outputs
 from .prediction import Volume, predict
 from .reference import check_size
+from .results.lesions import Dropped
+from .results.outputs import Outputs
+from .results.scores import dice, mean
 from .samples import phantom
-from .scan import Scan
-from .scores import dice, mean
+from .scans.cases import Sequences, read_scans
+from .scans.discovery import find_cases
+from .scans.scan import Scan
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ttport.common.errors import InputError
 from ttport.common.settings import Settings
 from ttport.common.spot_checks import SpotChecks
 from ttport.unet_brain_mri import agreement, evaluate, segment
-from ttport.unet_brain_mri.scores import dice
+from ttport.unet_brain_mri.results.scores import dice
 
 
 def files(folder):

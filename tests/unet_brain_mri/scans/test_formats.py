@@ -12,9 +12,9 @@ import tifffile
 from PIL import Image
 from pydicom.dataset import Dataset
 from ttport.cli.main import main
-from ttport.unet_brain_mri.cases import read_scans, refuse
-from ttport.unet_brain_mri.discovery import find_cases
-from ttport.unet_brain_mri.scores import dice
+from ttport.unet_brain_mri.results.scores import dice
+from ttport.unet_brain_mri.scans.cases import read_scans, refuse
+from ttport.unet_brain_mri.scans.discovery import find_cases
 
 PATIENT = "TCGA_HT_7879_19981009"
 PYDICOM_SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .processing import Framing
-from .scan import Scan
+from ..scans.processing import Framing
+from ..scans.scan import Scan
 from .skull import brain_mask
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
-from .reference import SIZE
+from ..reference import SIZE
 from .scan import Scan
 
 BACKGROUND = 0.1

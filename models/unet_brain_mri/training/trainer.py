@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from ..common.errors import InputError
-from ..common.files import atomic
+from ...common.errors import InputError
+from ...common.files import atomic
+from ..reference import STRIDE, UNet
+from ..scans.scan import reading
 from .augment import augment
 from .muon import Muon
-from .reference import STRIDE, UNet
 from .replay import Replayed
 from .sampling import Slices
-from .scan import reading
 
 LEARNING_RATE = 2e-3
 WEIGHT_DECAY = 0.1

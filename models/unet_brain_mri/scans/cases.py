@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.ndimage import affine_transform
 
-from ..common.errors import InputError
+from ...common.errors import InputError
 from . import images, nifti
 from .dicom import choose_series, list_series, read_series
 from .discovery import Case, common_folder, find_cases, stem

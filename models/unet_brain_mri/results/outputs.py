@@ -8,12 +8,12 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from ..common.errors import InputError
-from ..common.files import atomic, write_text
-from .discovery import OUTPUT_FOLDERS, OUTPUT_MARKER, common_folder, stem
-from .nifti import mask_image
-from .processing import Framing
-from .scan import Scan
+from ...common.errors import InputError
+from ...common.files import atomic, write_text
+from ..scans.discovery import OUTPUT_FOLDERS, OUTPUT_MARKER, common_folder, stem
+from ..scans.nifti import mask_image
+from ..scans.processing import Framing
+from ..scans.scan import Scan
 
 # Overlays are palette images, which are quick to compress: greys, then the two outlines.
 _GREYS = 128

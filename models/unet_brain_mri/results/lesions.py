@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from .processing import CERTAIN, extent
+from ..scans.processing import CERTAIN, extent
 
 SMOOTHING_MM = 3.5  # The standard deviation of a Gaussian.
 MIN_ML = 0.5

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .processing import Framing
-from .scan import Scan
+from ..scans.processing import Framing
+from ..scans.scan import Scan
 from .uses import USES, framings
 
 BLEND_SHARE = 0.25

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
-from ..common.errors import CheckFailed, InputError
-from ..common.files import atomic, write_text
-from .cases import read_scans, refuse
-from .discovery import find_cases
-from .reference import UNet, check_size
+from ...common.errors import CheckFailed, InputError
+from ...common.files import atomic, write_text
+from ..reference import UNet, check_size
+from ..scans.cases import read_scans, refuse
+from ..scans.discovery import find_cases
+from ..scans.scan import UNLABELLED, Scan
 from .sampling import Slices
-from .scan import UNLABELLED, Scan
 from .trainer import Recipe, Trainer
 from .uses import USES
 from .validation import Validation

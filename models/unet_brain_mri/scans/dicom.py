@@ -10,7 +10,7 @@ import numpy as np
 import pydicom
 from pydicom.dataset import Dataset
 
-from ..common.errors import InputError
+from ...common.errors import InputError
 from .scan import Reject, Scan, check_affine, check_shape, check_values, reading, skipping
 
 SUFFIXES = (".dcm", ".dicom", ".ima")

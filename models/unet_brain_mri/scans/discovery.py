@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydicom.misc import is_dicom
 
-from ..common.errors import InputError
+from ...common.errors import InputError
 from . import dicom, images, nifti
 from .scan import Reject, reading, skipping
 

@@ -4,10 +4,10 @@ import torch
 from skimage.transform import resize
 from ttport.common.metrics import pcc
 from ttport.unet_brain_mri.checkpoint import load_unet
-from ttport.unet_brain_mri.lesions import plain_mask
-from ttport.unet_brain_mri.processing import Framing
+from ttport.unet_brain_mri.results.lesions import plain_mask
+from ttport.unet_brain_mri.results.scores import dice
 from ttport.unet_brain_mri.samples import sample_input
-from ttport.unet_brain_mri.scores import dice
+from ttport.unet_brain_mri.scans.processing import Framing
 
 
 def test_frames_follow_the_authors_protocol(slices):

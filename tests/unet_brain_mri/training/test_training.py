@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 import torch
 from ttport.common.errors import InputError
-from ttport.unet_brain_mri.augment import augment
 from ttport.unet_brain_mri.checkpoint import load_unet
-from ttport.unet_brain_mri.muon import orthogonalised
-from ttport.unet_brain_mri.sampling import MINING, Slices
-from ttport.unet_brain_mri.scan import Scan
-from ttport.unet_brain_mri.scores import dice
-from ttport.unet_brain_mri.skull import brain_mask
-from ttport.unet_brain_mri.trainer import Recipe, Trainer
-from ttport.unet_brain_mri.training import RESERVED, split_patients, train
-from ttport.unet_brain_mri.validation import Validation
+from ttport.unet_brain_mri.results.scores import dice
+from ttport.unet_brain_mri.scans.scan import Scan
+from ttport.unet_brain_mri.training.augment import augment
+from ttport.unet_brain_mri.training.muon import orthogonalised
+from ttport.unet_brain_mri.training.run import RESERVED, split_patients, train
+from ttport.unet_brain_mri.training.sampling import MINING, Slices
+from ttport.unet_brain_mri.training.skull import brain_mask
+from ttport.unet_brain_mri.training.trainer import Recipe, Trainer
+from ttport.unet_brain_mri.training.validation import Validation
 
 CPU = torch.device("cpu")
 

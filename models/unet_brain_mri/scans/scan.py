@@ -11,7 +11,7 @@ import numpy as np
 from nibabel import orientations
 from nibabel.nifti1 import Nifti1Image
 
-from ..common.errors import InputError
+from ...common.errors import InputError
 
 MAX_SIDE = 4096
 MAX_VOXELS = 2**29

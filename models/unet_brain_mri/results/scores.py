@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from .scan import UNLABELLED
+from ..scans.scan import UNLABELLED
 
 
 def dice(mask: np.ndarray, truth: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from nibabel.nifti1 import Nifti1Image
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from ..common.errors import InputError
+from ...common.errors import InputError
 from .scan import Scan, check_affine, check_shape, check_values, reading
 
 SUFFIXES = (".nii.gz", ".nii")

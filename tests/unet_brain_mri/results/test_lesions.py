@@ -3,8 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ttport.unet_brain_mri.lesions import Dropped, cleaned_mask, plain_mask
-from ttport.unet_brain_mri.scan import Scan
+from ttport.unet_brain_mri.results.lesions import Dropped, cleaned_mask, plain_mask
+from ttport.unet_brain_mri.scans.scan import Scan
 
 SPACING = (5.0, 1.0, 1.0)
 

@@ -8,12 +8,12 @@ import torch
 from scipy.ndimage import label
 from torch import Tensor
 
-from ..common.frames import run_batched
-from .lesions import cleaned_mask, plain_mask
-from .processing import Framing
-from .reference import UNet
-from .scan import Scan
-from .scores import dice, mean
+from ...common.frames import run_batched
+from ..reference import UNet
+from ..results.lesions import cleaned_mask, plain_mask
+from ..results.scores import dice, mean
+from ..scans.processing import Framing
+from ..scans.scan import Scan
 from .uses import USES, framings
 
 SMALL_PIXELS = 300  # A slice's tumour is small under this area, that of a disc about 2 cm across.

@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 from PIL import Image, ImageOps
 
-from ..common.errors import InputError
+from ...common.errors import InputError
 from .scan import MAX_SIDE, Reject, Scan, check_shape, check_values, reading, skipping
 
 SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp")

@@ -1,0 +1,1 @@
+"""Finding and reading MRI, and making the network's input of it."""
