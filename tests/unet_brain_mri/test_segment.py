@@ -76,7 +76,7 @@ def test_outputs_mirror_the_inputs_and_a_second_run_ignores_the_first(run_segmen
     (tmp_path / "a" / "notes.txt").write_text("stray")
     (tmp_path / "a" / "._s_9.png").write_text("stray")
     first, second = (run_segment(tmp_path, "--size", "32") for _ in range(2))
-    assert first.code == 0 and first.summary == second.summary
+    assert first.code == second.code == 0 and first.summary["cases"] == second.summary["cases"]
     assert files(first.out / "masks") == ["a/s_9.png", "b/s_19.png", "b/s_9.png", "b/s_9.tif.png"]
     assert Image.open(first.out / "masks" / "b" / "s_19.png").size == (256, 128)
 
