@@ -2,6 +2,7 @@ import errno
 import shutil
 import tracemalloc
 from contextlib import nullcontext
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,8 +11,9 @@ import torch
 from PIL import Image
 from ttport.common.errors import InputError
 from ttport.common.settings import Settings
-from ttport.unet_brain_mri import evaluate, segment
-from ttport.unet_brain_mri.scores import dice
+from ttport.common.spot_checks import SpotChecks
+from ttport.unet_brain_mri import agreement, evaluate, segment
+from ttport.unet_brain_mri.results.scores import dice
 
 
 def files(folder):
@@ -74,7 +76,7 @@ def test_outputs_mirror_the_inputs_and_a_second_run_ignores_the_first(run_segmen
     (tmp_path / "a" / "notes.txt").write_text("stray")
     (tmp_path / "a" / "._s_9.png").write_text("stray")
     first, second = (run_segment(tmp_path, "--size", "32") for _ in range(2))
-    assert first.code == 0 and first.summary == second.summary
+    assert first.code == second.code == 0 and first.summary["cases"] == second.summary["cases"]
     assert files(first.out / "masks") == ["a/s_9.png", "b/s_19.png", "b/s_9.png", "b/s_9.tif.png"]
     assert Image.open(first.out / "masks" / "b" / "s_19.png").size == (256, 128)
 
@@ -110,6 +112,42 @@ def test_the_check_reuses_the_pass_with_most_tumour(run_segment, use_device, sav
     assert run.code == 1 and "slice 2 of in" in run.stderr and len(passes) == 3
 
 
+@pytest.mark.parametrize("fault", [torch.zeros_like, lambda y: y - 100], ids=["zeros", "finds nothing"])
+def test_a_device_that_spares_the_first_frame_is_caught(fault, run_segment, use_device, save, slices, tmp_path):
+    frames = count()
+    use_device(lambda unet, x: fault(unet(x)) if next(frames) else unet(x))
+    run = run_segment(save.images(slices, tmp_path / "in"))
+    assert run.code == 1 and "slice 3 of in" in run.stderr and not run.out.exists()
+
+
+def test_a_device_that_breaks_late_in_a_cohort_is_caught(run_segment, use_device, save, slices, tmp_path, monkeypatch):
+    now, frames, check = [0], count(), agreement.check_slice
+
+    def device(unet, x):
+        now[0] += 1
+        return unet(x).roll(3, dims=-1) if next(frames) >= 10 else unet(x)
+
+    def slow_check(*arguments):
+        now[0] += 0.25
+        return check(*arguments)
+
+    use_device(device)
+    monkeypatch.setattr(agreement, "SpotChecks", lambda: SpotChecks(lambda: now[0]))
+    monkeypatch.setattr(agreement, "check_slice", slow_check)
+    for number in range(16):
+        save.images(slices[:1], tmp_path / "in" / str(number))
+    run = run_segment(tmp_path / "in", "--size", "64")
+    # The first two checks took half a frame's time. That is 4% of a run that has gone on for 12 frames more.
+    assert run.code == 1 and "slice 1 of 12/" in run.stderr and len(files(run.out / "masks")) == 12
+
+
+def test_noise_on_flat_logits_is_no_fault(run_segment, use_device, save, slices, tmp_path, monkeypatch, seeded):
+    monkeypatch.setattr(segment, "load_unet", lambda _: lambda x: 0.1 * x[:, :1] - 9)
+    use_device(lambda unet, x: unet(x) + 0.1 * torch.randn_like(x[:, :1]))
+    run = run_segment(save.images(slices, tmp_path / "in"))
+    assert run.code == 0 and run.summary["logit_pcc"] < 0.9 and run.summary["checked"] >= 1
+
+
 def test_a_masks_folder_of_the_users_is_never_written_to(run_segment, labelled, tmp_path):
     truth = shutil.copytree(labelled, tmp_path / "out" / "masks")
     before = {path: path.read_bytes() for path in truth.iterdir()}
@@ -136,14 +174,14 @@ def test_a_fault_leaves_nothing_half_written(error, code, run_segment, monkeypat
 
 def test_memory_does_not_grow_with_the_number_of_patients(run_segment, use_device, save, slices, tmp_path, monkeypatch):
     use_device(lambda unet, x: x[:, :1])
-    monkeypatch.setattr(segment, "check_slice", lambda *_: 1.0)
+    monkeypatch.setattr(agreement, "check_slice", lambda *_: 1.0)
     monkeypatch.setattr(segment, "load_unet", lambda _: None)
     peaks = []
-    for count in (4, 40):
-        for number in range(count):
-            save.images(slices, tmp_path / str(count) / str(number), "s_{}.tif")
+    for cases in (4, 40):
+        for number in range(cases):
+            save.images(slices, tmp_path / str(cases) / str(number), "s_{}.tif")
         tracemalloc.start()
-        assert len(run_segment(tmp_path / str(count)).summary["cases"]) == count
+        assert len(run_segment(tmp_path / str(cases)).summary["cases"]) == cases
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 6 * slices.nbytes
@@ -156,6 +194,32 @@ def test_evaluation_scores_device_and_reference_apart(run_segment, use_device, l
     assert report["reference_dice"] == pytest.approx(written, abs=1e-3) and report["dice"] < written - 0.02
     assert report["mask_dice"] < 0.95 and report["logit_pcc"] < 0.99
     assert [case["name"] for case in report["cases"]] == ["p1"]
+
+
+@pytest.mark.parametrize("axes", ["SPL", "RAI"])
+def test_post_processing_says_what_it_dropped_and_can_be_turned_off(
+    axes, run_segment, use_device, save, tmp_path, monkeypatch
+):
+    use_device(lambda unet, x: 20 * (x[:, :1] - 2))  # It marks whatever is bright.
+    monkeypatch.setattr(agreement, "check_slice", lambda *_: 1.0)
+    truth = np.zeros((12, 64, 64), dtype=np.uint8)
+    truth[2:8, 10:30, 10:30] = 1
+    flair = np.pad(100 + 100 * truth[:, 2:-2, 2:-2], ((0, 0), (2, 2), (2, 2)))
+    flair[9:11, 50:53, 40:43] = 200
+    # Slices are cut axially only from a grid of at least 16 each way.
+    flair, truth = (np.pad(volume, ((0, 4), (0, 0), (0, 0)), mode="edge") for volume in (flair, truth))
+    save.nifti(truth, tmp_path / "in" / "x_mask.nii", axes)
+    scan = save.nifti(flair, tmp_path / "in" / "x.nii", axes)
+    cleaned, plain = run_segment(scan), run_segment(scan, "--no-post-process", out=tmp_path / "plain")
+    (case,), (whole,) = cleaned.summary["cases"], plain.summary["cases"]
+    (speck,) = case["dropped"]
+    assert (speck["reason"], speck["first_slice"], speck["last_slice"]) == ("small", 10, 11)
+    assert whole["tumour_voxels"] - case["tumour_voxels"] == speck["voxels"] > 0 and not whole["dropped"]
+    assert "lesions dropped: 1" in cleaned.stdout and "dropped" not in plain.stdout and case["dice"] > whole["dice"]
+    for run, post_process in ((cleaned, True), (plain, False)):
+        report = evaluate.evaluate(scan.parent, None, (128, 128), 1, Settings(), post_process)
+        assert report["dice"] == run.summary["mean_dice"]
+        assert report["post_processed"] == run.summary["post_processed"] == post_process
 
 
 def test_evaluation_needs_ground_truth(save, slices, tmp_path):

@@ -4,9 +4,10 @@ import torch
 from scipy.ndimage import zoom
 from ttport.common.metrics import pcc
 from ttport.unet_brain_mri.checkpoint import load_unet
-from ttport.unet_brain_mri.processing import Framing
+from ttport.unet_brain_mri.results.lesions import plain_mask
+from ttport.unet_brain_mri.results.scores import dice
 from ttport.unet_brain_mri.samples import sample_input
-from ttport.unet_brain_mri.scores import dice
+from ttport.unet_brain_mri.scans.processing import Framing
 
 
 def test_frames_follow_the_authors_protocol(slices):
@@ -31,7 +32,7 @@ def test_a_mask_comes_back_where_it_was(pixel, size, slices):
     mask = voxels[1, 0] > 150
     framing = Framing(voxels, pixel, size)
     assert framing.frame(0).shape == (3, *size)
-    assert dice(framing.mask(framing.target(mask) - 0.5), mask) > 0.95
+    assert dice(plain_mask(framing.probability(framing.target(mask) - 0.5)), mask) > 0.95
 
 
 def test_one_hot_voxel_does_not_wipe_out_the_head(slices):
