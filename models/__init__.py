@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 from .common.errors import CheckFailed, DeviceError, InputError, TtportError
 
 if TYPE_CHECKING:
+    from .common.loading import load
     from .common.port import port
 
-__all__ = ["CheckFailed", "DeviceError", "InputError", "TtportError", "port"]
+__all__ = ["CheckFailed", "DeviceError", "InputError", "TtportError", "load", "port"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> Any:
         from .common.port import port
 
         return port
+    if name == "load":
+        from .common.loading import load
+
+        return load
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

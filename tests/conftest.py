@@ -2,11 +2,13 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 from loguru import logger
+from matching import assert_matches_emulator
 from torch import nn
 from torch.utils._pytree import tree_leaves
 from ttport import port
@@ -34,6 +36,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "simulator: needs real kernels, so runs only with --backend simulator")
     config.addinivalue_line("markers", "mock: runs real ttnn on its mock device, so needs ttnn and SFPI")
+    config.addinivalue_line("markers", "own_device: opens ttnn in the test's own Python, so needs ttnn beside torch")
     config.addinivalue_line("markers", "slow: takes minutes, so `make test` leaves it out and CI runs it")
 
 
@@ -50,8 +53,16 @@ def pytest_generate_tests(metafunc):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("simulator") and _backend(item.config) != "simulator":
         pytest.skip("needs --backend simulator")
+    if item.get_closest_marker("own_device") and not find_spec("ttnn"):
+        pytest.skip("needs a Python that has ttnn")
     if item.get_closest_marker("mock") and (missing := Opening("mock", TARGETS["n150"]).lacks()):
         (pytest.fail if os.environ.get("TTPORT_REQUIRE_MOCK") else pytest.skip)(missing)
+
+
+@pytest.fixture(scope="session")
+def program_backend(backend):
+    """One that runs the lowered program, which the emulator does not."""
+    return "interpreter" if backend == "emulator" else backend
 
 
 @pytest.fixture(scope="session")
@@ -91,11 +102,16 @@ def network():
 
 
 @pytest.fixture(scope="session")
-def check_port(backend):
-    """Ports a module, asserts that every output has torch's shape and values, and returns the plan."""
+def check_port(program_backend):
+    """Ports a module, asserts that every output has torch's shape and values, and returns the plan.
+
+    Without a device, the interpreter runs two frames, and each op has to match the emulator too.
+    """
 
     def check(module, inputs, overrides=None, min_pcc=0.999, exact=False, **options):
-        with port(module, inputs, backend=backend, overrides=overrides, **options) as ported, torch.no_grad():
+        with port(module, inputs, backend=program_backend, overrides=overrides, **options) as ported, torch.no_grad():
+            if program_backend == "interpreter":
+                assert_matches_emulator(ported, [x.flip(list(range(x.ndim))) for x in inputs])
             pairs = zip(tree_leaves(module(*inputs)), tree_leaves(ported(*inputs)), strict=True)
             for number, (expected, actual) in enumerate(pairs):
                 assert actual.shape == expected.shape, f"output {number}"

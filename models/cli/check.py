@@ -1,5 +1,6 @@
 """`ttport check`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -19,15 +20,18 @@ def command(
     size: options.Size = None,
     batch: options.Batch = 1,
 ) -> None:
-    """Does this plan fit the target? Shows each layer's sharding, L1 and estimated time."""
+    """Does this plan fit the target? Shows each layer's sharding, L1 and estimated time, and what --set changes."""
 
     from .networks import load_network, shape_only
-    from .planned import confirm, print_layers, summary
+    from .planned import confirm, print_changes, print_layers, summary
 
-    ported = load_network(model, shape_only(model, weights), size, batch).port(settings, module)
+    network = load_network(model, shape_only(model, weights), size, batch)
+    ported = network.port(settings, module)
     try:
         choices = ported.planning.choices
         print_layers(ported, choices)
+        if settings.overrides:
+            print_changes(network.port(replace(settings, overrides={}), module), ported)
         print(summary(ported, choices))
         confirm(ported, choices, mock)
     except DoesNotFitError as error:

@@ -5,21 +5,44 @@ from collections.abc import Sequence
 from ..common.device.client import Worker
 from ..common.device.executor import as_arrays
 from ..common.device.opening import Opening
+from ..common.errors import TtportError
 from ..common.planner.search import Choice
 from ..common.port import Ported
 from .tables import print_table
 
+_HEADINGS = ("Kind", "Shard", "Cores", "act_block_h", "DRAM slices", "L1 peak", "Programs", "Estimated us")
 
-def print_layers(ported: Ported, choices: Sequence[Choice]) -> None:
-    rows = []
+
+def _cells(ported: Ported, choices: Sequence[Choice]) -> dict[str, tuple[object, ...]]:
+    """By layer, what stands under `_HEADINGS`."""
+    cells = {}
     for choice in choices:
         op, row, cost = choice.job.op, choice.row, choice.cost
         kind = f"{op.kind} ({kernel})" if (kernel := ported.planning.rows[op.name].kernel) else op.kind
         numbers = (row.grid, row.act_block_h or "", row.slices or "", f"{choice.peak:,}", cost.programs)
-        rows.append((op.name, kind, row.shard, *numbers, f"{1e6 * cost.seconds:.1f}"))
-    headings = ("Layer", "Kind", "Shard", "Cores", "act_block_h", "DRAM slices", "L1 peak", "Programs", "Estimated us")
-    print_table(headings, rows, words=3)
+        cells[op.name] = (kind, row.shard, *numbers, f"{1e6 * cost.seconds:.1f}")
+    return cells
+
+
+def print_layers(ported: Ported, choices: Sequence[Choice]) -> None:
+    print_table(("Layer", *_HEADINGS), [(name, *own) for name, own in _cells(ported, choices).items()], words=3)
     print("A layer's programs and time include its halo and the reshards that lead up to it.")
+
+
+def print_changes(before: Ported, after: Ported) -> None:
+    """The layers that differ between a port without overrides and one with them."""
+    try:
+        old = _cells(before, before.planning.choices)
+    except TtportError as error:
+        print(f"\nWithout --set: {error}")
+        return
+    new, rows = _cells(after, after.planning.choices), []
+    for name in (name for name in new | old if old.get(name) != new.get(name)):
+        rows += [(name, when, *own[name]) for when, own in (("before", old), ("after", new)) if name in own]
+    print("\nWhat --set changes:" if rows else "\n--set changes no layer's sharding, L1 or time.")
+    if rows:
+        print_table(("Layer", "", *_HEADINGS), rows, words=4)
+    print(f"Without --set, {summary(before, before.planning.choices)}")
 
 
 def summary(ported: Ported, choices: Sequence[Choice]) -> str:

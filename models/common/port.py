@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from . import toolchain
+from .arithmetic.weights import rounded_conv
 from .device.client import Worker
 from .device.executor import DeviceExecutor
 from .device.opening import Opening
@@ -19,6 +20,7 @@ from .emulator.executor import Emulator
 from .errors import InputError, nearest
 from .executor import Executor
 from .graph.graph import Graph
+from .graph.ops import Conv
 from .graph.trace import evaluation_copy, trace
 from .hardware.targets import Target, usual_target
 from .interpreter.device import Interpreter
@@ -35,6 +37,7 @@ from .program.runner import Runner
 from .selftest.outcome import known_failures
 from .selftest.run import TRACE
 from .settings import MinPcc, Overrides, Settings
+from .stored.network import Stored, write_network
 
 PortedT = TypeVar("PortedT", bound="Ported")
 
@@ -75,13 +78,17 @@ class Ported:
     ) -> None:
         if isinstance(example_inputs, Tensor) or not all(isinstance(x, Tensor) for x in example_inputs):
             raise InputError("example_inputs must be a tuple of tensors, such as (image,).")
-        self.settings, self._recipe, self.part, self._device = settings or Settings(), recipe or Recipe(), part, device
+        self._recipe, self.part = recipe or Recipe(), part
         self._whole_shapes = tuple(tuple(x.shape) for x in example_inputs)
         self._network = evaluation_copy(network)
         self.module, self.example_inputs = self._network, tuple(x.float() for x in example_inputs)
         if part:
             self.module, self.example_inputs = _part(self.module, part, self.example_inputs)
-        self._given_inputs = tuple(example_inputs)
+        self._given_inputs, self.name = tuple(example_inputs), type(self.module).__name__
+        self._choose_backend(settings or Settings(), device)
+
+    def _choose_backend(self, settings: Settings, device: Any) -> None:
+        self.settings, self._device = settings, device
         self.backend = self.settings.backend
         if self.backend == "auto":
             self.backend = "card" if toolchain.cards() or device else "emulator"
@@ -113,6 +120,9 @@ class Ported:
 
     @cached_property
     def planning(self) -> Planning:
+        return self._checked_planning()
+
+    def _checked_planning(self) -> Planning:
         """With the number formats checked, and raised where they had to be."""
         planning = self._planning_of(self.part)
         idle = next(planning.overrides.idle(planning.graph.layers, planning.rows), None)
@@ -205,6 +215,15 @@ class Ported:
     def __call__(self, *inputs: Tensor) -> Any:
         (outputs,) = self.stream([inputs])
         return outputs
+
+    def save(self, path: Path | str) -> None:
+        """One file with the graph, the weights and the plan, for `ttport.load`."""
+        plan = self.planning.plan()
+        convs = (op for op in self.graph.layers if isinstance(op, Conv))
+        rounded = {op.name: rounded_conv(op, plan.layers[op.name]).weight for op in convs}
+        shapes, settings = tuple(tuple(x.shape) for x in self.example_inputs), self.settings
+        stored = Stored(self.name, self.planning.traced, plan, shapes, settings.preset, settings.floor, rounded)
+        write_network(stored, Path(path))
 
     def compare(self, *inputs: Tensor, min_pcc: float | None = None) -> Report:
         """The per-op PCC report. It passes if the outputs reach `min_pcc`, which is by default the port's own."""

@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from ttport.common.device.executor import as_arrays, as_tensors
 from ttport.cli.main import main
 from ttport.cli.networks import load_network
 from ttport.common.bench import benchmark, measure
@@ -43,7 +44,8 @@ def run(tmp_path, monkeypatch, capfd):
 
 
 def test_help_does_not_import_torch():
-    code = "import sys; from ttport.cli.main import _app; _app(); sys.exit('torch' in sys.modules)"
+    code = "import sys; from ttport.common.device.executor import as_arrays, as_tensors
+from ttport.cli.main import _app; _app(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -147,7 +149,7 @@ def test_a_cards_timing_code_runs(run):
     """Traced on the simulator, whose seconds mean nothing, but whose outputs must be right."""
     with load_network(SMALL[0], None, "32", 1).port(Settings("simulator", trace=True)) as ported:
         feed = ported.graph.feed(ported.example_inputs)
-        _, outputs = ported.worker.probe("frame_seconds", feed, 2)
+        _, outputs = ported.worker.probe("frame_seconds", as_arrays(feed, ported.program), 2)
         assert pcc(ported.module(*ported.example_inputs), ported.graph.returned(outputs)) > 0.999
         assert list(ported.worker.probe("layer_seconds", 1)) == ["0", "2", "3"]
         assert list(benchmark.end_to_end(ported, 3)["latency_ms"]) == ["p50", "p90", "p99"]

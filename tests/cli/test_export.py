@@ -35,7 +35,9 @@ def test_the_script_imports_no_ttport_and_its_data_holds_the_float32_result(targ
     nodes = list(ast.walk(ast.parse(text)))
     imported = {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
     imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    assert imported <= {"argparse", "collections.abc", "numpy", "os", "pathlib", "sys", "time", "torch", "ttnn"}
+    assert imported <= {"argparse", "collections.abc", "numpy", "os", "pathlib", "sys", "time", "typing", "ttnn"} | (
+        {"torch"} if target == "e150" else set()
+    )
     assert "default=0.95" in text
     assert ("TT_METAL_SLOW_DISPATCH_MODE" in ast.get_docstring(ast.parse(text))) == (target != "e150")
     torch.manual_seed(0)

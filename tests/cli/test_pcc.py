@@ -54,7 +54,7 @@ def plant(monkeypatch):
 def test_a_healthy_report(run, tmp_path):
     result = run("--min-pcc", 0.999)
     report = result.report
-    assert (result.code, report["format"], report["backend"], report["worst_op"]) == (0, 1, "emulator", None)
+    assert (result.code, report["format"], report["backend"], report["worst_op"]) == (0, 2, "emulator", None)
     assert [(op["name"], op["kind"]) for op in report["ops"]][2:] == [
         ("body.0", "conv"),
         (ODD, "conv"),

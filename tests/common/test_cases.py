@@ -43,14 +43,14 @@ def test_spp_pools_are_exact(check_port, network, shard):
 
 @pytest.mark.parametrize("kernel", ["direct", "ttnn"])
 @pytest.mark.parametrize("shard", SHARDS)
-def test_pools_are_exact_after_a_block_sharded_conv(backend, network, shard, kernel):
+def test_pools_are_exact_after_a_block_sharded_conv(program_backend, network, shard, kernel):
     def forward(self, x):
         x = self.conv(x)
         return x, [F.max_pool2d(x, k, 1, k // 2) for k in (13, 9, 5)]
 
     module, x = network(forward, conv=nn.Conv2d(64, 512, 1)), torch.randn(1, 64, 10, 10)
     overrides = {"conv": {"shard": "block", "kernel": kernel}, "max_pool2d*": {"shard": shard}}
-    with port(module, (x,), backend=backend, overrides=overrides) as ported:
+    with port(module, (x,), backend=program_backend, overrides=overrides) as ported:
         fed, pooled = ported(x)
     assert fed.std() > 0.3
     for size, actual in zip((13, 9, 5), pooled, strict=True):

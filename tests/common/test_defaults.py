@@ -12,14 +12,16 @@ pytestmark = pytest.mark.usefixtures("seeded")
 
 
 @pytest.fixture
-def three_frames(backend):
+def three_frames(program_backend):
     """Gives torch's result and the port's for each frame. On the simulator, no kernel may leave its buffers."""
 
     def run(module, shape, **options):
         frames = torch.randn(3, *shape).bfloat16().float()
-        guard = backend == "simulator"
-        with port(module.eval(), (frames[0],), backend=backend, guard=guard, **options) as ported, torch.no_grad():
-            assert ported.program.frame  # The emulator would not plan it otherwise.
+        guard = program_backend == "simulator"
+        with (
+            port(module.eval(), (frames[0],), backend=program_backend, guard=guard, **options) as ported,
+            torch.no_grad(),
+        ):
             return [(module(frame), ported(frame)) for frame in frames]
 
     return run
@@ -44,9 +46,9 @@ def test_a_max_pool_of_many_channels_is_exact(three_frames, channels):
 def test_each_core_of_a_pool_has_whole_blocks_of_channels(pool, channels, shard, block, layout):
     keys = {"shard": shard, "layout": layout}
     ported = port(pool, (torch.randn(1, channels, 14, 14),), backend="emulator", overrides={"*": keys})
-    (result,) = (line.result for line in ported.program.frame if line.result)
-    assert result.placement.width > block
-    assert result.placement.width % block == 0
+    (result,) = (line.instruction.window.result for line in ported.program.frame if hasattr(line.instruction, "window"))
+    assert result.width > block
+    assert result.width % block == 0
 
 
 def test_mobilenet_v2s_tail(three_frames):

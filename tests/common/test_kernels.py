@@ -45,18 +45,18 @@ def test_direct_conv_fuses_across_shardings(check_port, network, shards):
     assert list(plan.layers) == ["a", "b", "c"]
 
 
-def test_a_large_bias_keeps_its_small_neighbours(backend):
+def test_a_large_bias_keeps_its_small_neighbours(program_backend):
     conv = nn.Conv2d(32, 32, 1)
     with torch.no_grad():
         conv.weight.zero_()
         conv.bias.copy_(torch.logspace(-2, 1, 32) * (-1) ** torch.arange(32))
     x = torch.randn(1, 32, 4, 4)
-    with port(nn.Sequential(conv), (x,), backend=backend, preset="fast") as ported:
+    with port(nn.Sequential(conv), (x,), backend=program_backend, preset="fast") as ported:
         torch.testing.assert_close(ported(x), conv(x).detach(), rtol=2**-8, atol=0)
 
 
 @pytest.fixture(scope="module")
-def activations(backend, network):
+def activations(program_backend, network):
     """Each function's exact and actual results, over the usual range and far beyond."""
     functions = {
         "mish": F.mish,
@@ -69,7 +69,7 @@ def activations(backend, network):
     far = torch.tensor([20, 40, 90, 300, 1e4])
     x = torch.cat([torch.linspace(-12, 12, 8192 - 10), far, -far]).view(1, 32, 16, 16).bfloat16().float()
     module = network(lambda _, x: {name: function(x) for name, function in functions.items()})
-    with port(module, (x,), backend=backend, overrides={"mish@2": {"approximate": True}}) as ported:
+    with port(module, (x,), backend=program_backend, overrides={"mish@2": {"approximate": True}}) as ported:
         return module(x), ported(x)
 
 

@@ -9,12 +9,15 @@ import torch.nn.functional as F
 from torch import nn
 from ttport import port
 from ttport.cli.networks import load_network
-from ttport.common import limits, toolchain
+from ttport.common import toolchain
 from ttport.common.errors import DoesNotFitError
+from ttport.common.export.listing import Listing
+from ttport.common.hardware import limits
 from ttport.common.hardware.targets import TARGETS
-from ttport.common.planner.tuning import search_formats
-from ttport.common.plans.formats import upgrades
+from ttport.common.kernels.direct_conv.instruction import RunDirectConv
+from ttport.common.kernels.formats import upgrades
 from ttport.common.plans.rows import Row
+from ttport.common.precision.searching import search_formats
 from ttport.common.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -22,8 +25,8 @@ pytestmark = pytest.mark.usefixtures("seeded")
 
 def unpacker_steps(ported):
     """Of each tap of each direct conv."""
-    sources = (text for text in ported.program.data.values() if isinstance(text, str))
-    return [int(count) for text in sources for count in re.findall(r"^    SUM\((\d+),", text, re.MULTILINE)]
+    convs = (line.instruction for line in ported.program.frame if isinstance(line.instruction, RunDirectConv))
+    return [taps.steps for conv in convs for taps in conv.compute.taps]
 
 
 def test_a_wide_linear_layer_stays_within_the_unpackers_counter():
@@ -61,7 +64,7 @@ def test_ttport_never_chooses_hifi4_with_float32_sums_on_a_wormhole(target, netw
 
 def test_nor_does_it_let_ttnn_choose_that_for_a_large_average():
     program = port(nn.AvgPool2d(7), (torch.randn(1, 32, 14, 14),), backend="emulator").program
-    assert "MathFidelity.HiFi3" in "".join(line.code for line in program.setup)
+    assert "MathFidelity.HiFi3" in Listing(program).setup
 
 
 def test_a_user_who_sets_it_gets_it_with_a_warning(said):
@@ -93,7 +96,7 @@ def compiled(tmp_path_factory, network):
     convs = nn.ModuleList(nn.Conv2d(32, 32, 3) for _ in functions)
     module = network(lambda self, x: [f(conv(x)) for f, conv in zip(functions, self.convs, strict=True)], convs=convs)
     overrides = {"*": {"shard": "height", "grid": 1}, "mish@2": {"approximate": True}}
-    cache, x = tmp_path_factory.mktemp("kernels"), torch.randn(1, 32, 6, 12)  # 46 slots: a tile and a half
+    cache, x = tmp_path_factory.mktemp("kernels"), torch.randn(1, 32, 6, 12)  # 46 positions: a tile and a half
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TT_METAL_CACHE", str(cache))
         with port(module, (x,), backend="mock", overrides=overrides, min_pcc=None) as ported:

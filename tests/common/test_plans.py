@@ -11,7 +11,7 @@ from ttport.common.plans import rows
 from ttport.common.plans.plan import Plan, read_plan, write_plan
 from ttport.common.plans.rows import Row
 
-NAMED = {"shard": rows.Shard, "kernel": rows.Kernel, "dtype": rows.Dtype, "fidelity": rows.Fidelity}
+NAMED = {"shard": rows.Shard, "kernel": rows.Family, "dtype": rows.Dtype, "fidelity": rows.Fidelity}
 ROWS = st.builds(
     Row,
     grid=st.none() | st.sampled_from(["1", "64", "8x4"]),
@@ -67,7 +67,7 @@ def test_plans_as_people_save_them(planned, text):
     [
         (TEXT.encode("utf-16"), "not UTF-8"),
         ("", "has no 'format' line"),
-        (TEXT.replace("= 1", "= 2"), "is format 2"),
+        (TEXT.replace("= 1", "= 3"), "is format 3"),
         (TEXT[:40], "not valid TOML"),
         (TEXT.replace("shard", "shrad"), "unknown key 'shrad'. Did you mean 'shard'"),
         (TEXT.replace("[layers]", "[layer]"), "Did you mean 'layers'"),
@@ -90,7 +90,7 @@ def test_a_written_plan_is_kept_and_overrides_go_on_top(planned, tmp_path):
     text = (tmp_path / "full.toml").read_text()
     assert planned(text).model_dump() == first.model_dump()
     changed = planned(text, overrides={"stage.conv": {"act_block_h": 32}}).layers
-    assert (changed["stage.conv"].kernel, changed["stage.conv"].act_block_h) == ("ttnn", 32)
+    assert (changed["stage.conv"].kernel, changed["stage.conv"].act_block_h) == ("direct", 32)
     assert changed["pool"].given() == first.layers["pool"].given()
 
 

@@ -7,8 +7,8 @@ from ttport.common.emulator.executor import Emulator
 from ttport.common.errors import CheckFailed
 from ttport.common.graph.trace import trace
 from ttport.common.hardware.targets import TARGETS
+from ttport.common.kernels.formats import with_formats
 from ttport.common.metrics import pcc
-from ttport.common.plans.formats import with_formats
 from ttport.common.plans.rows import Row
 from ttport.common.precision.cheapest import cheapest_formats
 

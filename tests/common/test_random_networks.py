@@ -1,6 +1,7 @@
 """Random networks against torch, over three frames: some faults spare the first. On the simulator, in guard mode."""
 
 import pytest
+from matching import assert_matches_emulator
 from random_networks import random_case
 from ttport.common.device.client import Worker
 from ttport.common.device.executor import DeviceExecutor
@@ -27,12 +28,14 @@ def open_device():
         worker.close()
 
 
-def test_a_random_network_matches_torch(seed, backend, open_device):
+def test_a_random_network_matches_torch(seed, program_backend, open_device):
     case = random_case(seed)
     print(list(case.frames[0].shape), case.network, case.network.reads)
-    ported = case.port(backend, guard=backend == "simulator")
+    ported = case.port(program_backend, guard=program_backend == "simulator")
     print(case.overrides, ported.planning.plan().layers)
-    executor = ported.executor if backend == "emulator" else open_device(ported)
+    executor = ported.executor if program_backend == "interpreter" else open_device(ported)
+    if program_backend == "interpreter":
+        assert_matches_emulator(ported, [case.frames[-1]])
     for frame in case.frames:
         (outputs,) = executor.stream([ported.graph.feed([frame])])
         case.check(frame, ported.graph.returned(outputs))

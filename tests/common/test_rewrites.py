@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from ttport import port
-from ttport.common import rewrites
 from ttport.common.graph.trace import trace
+from ttport.common.planner import rewriting
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -33,7 +33,7 @@ CASES = {
 
 
 def test_every_optional_rewrite_has_a_case():
-    assert set(CASES) == set(rewrites.OPTIONAL)
+    assert set(CASES) == set(rewriting.OPTIONAL)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -41,7 +41,7 @@ def test_a_rewrite_applies_and_keeps_the_result(network, name):
     forward, layers = CASES[name]
     convs = {key: nn.Conv2d(width, 16, 3, padding=1) for key, width in (("conv", 16), ("half_conv", 8), ("wide", 32))}
     module, x = network(forward, norm=norm(16), **convs), torch.randn(2, 16, 10, 10)
-    graph = rewrites.rewritten(trace(module, (x,)), [name])
+    graph = rewriting.rewritten(trace(module, (x,)), [name])
     torch.testing.assert_close(graph(x), module(x), atol=1e-4, rtol=1e-4)
     if layers:
         assert [op.name for op in graph.layers] == layers
@@ -56,7 +56,7 @@ def test_a_rewrite_that_would_defeat_an_override_is_skipped(network):
         return port(module, (x,), backend="emulator", overrides=overrides).plan.layers
 
     assert list(layers({"mish": {"shard": "block"}})) == ["conv"]
-    assert list(layers({"conv": {"act_block_h": 32}})) == ["conv", "mish"]
+    assert list(layers({"conv": {"double_buffer": False}})) == ["conv", "mish"]
     assert [row.shard for row in layers({"conv": {"shard": "height"}, "mish": {"shard": "block"}}).values()] == [
         "height",
         "block",
@@ -114,8 +114,8 @@ STEPS = st.tuples(
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
-@given(st.lists(STEPS, min_size=4, max_size=12), st.sets(st.sampled_from(rewrites.OPTIONAL), max_size=2))
+@given(st.lists(STEPS, min_size=4, max_size=12), st.sets(st.sampled_from(rewriting.OPTIONAL), max_size=2))
 def test_random_graphs_keep_their_result(steps, left_out):
     module, x = RandomNetwork(steps).eval(), torch.randn(2, 5, 6, 8)
-    graph = rewrites.rewritten(trace(module, (x,)), set(rewrites.OPTIONAL) - left_out)
+    graph = rewriting.rewritten(trace(module, (x,)), set(rewriting.OPTIONAL) - left_out)
     torch.testing.assert_close(graph(x), module(x), atol=1e-3, rtol=1e-3)

@@ -14,7 +14,6 @@ from ttport.common.hardware.targets import TARGETS
 from ttport.common.metrics import pcc
 from ttport.common.plans.plan import write_plan
 from ttport.common.selftest import record, run
-from ttport.common.selftest.cases import KERNELS, case_of
 
 CONV = nn.Sequential(nn.Conv2d(32, 64, 3), nn.Mish()), (torch.randn(1, 32, 12, 12),)
 
@@ -35,12 +34,13 @@ def selftest(capsys):
     return command
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_each_case_is_exact_in_the_devices_formats_and_runs_its_kernel(kernel):
-    case = case_of(kernel)
-    ported = port(case.module, case.frames[0], backend="emulator", overrides=case.overrides, min_pcc=None)
-    launched = {line.code.partition("(")[0] for line in ported.program.frame if line.writes}
-    assert launched == {"copy", {"copy": "copy", "map": "elementwise", "conv": "direct_conv"}[kernel]}
+@pytest.mark.parametrize("on", ["emulator", "interpreter"])
+@pytest.mark.parametrize("kernel", run.tested_kernels())
+def test_each_case_is_exact_in_the_devices_formats_and_runs_its_kernel(kernel, on):
+    case = run.tested_kernels()[kernel].make_case(torch.Generator().manual_seed(0))
+    ported = port(case.module, case.frames[0], backend=on, overrides=case.overrides, min_pcc=None)
+    launched = {type(line.instruction).__name__ for line in ported.program.frame if line.instruction.writes}
+    assert launched == {"RunCopy", {"copy": "RunCopy", "map": "RunMap", "conv": "RunDirectConv"}[kernel]}
     for frame in case.frames:
         torch.testing.assert_close(ported(*frame), case.module(*frame), rtol=0, atol=1e-6)
 
@@ -55,9 +55,9 @@ def test_it_passes(selftest, target, checks):
 @pytest.mark.parametrize(
     ("kernel", "fault"),
     [
-        ("copy", ("copy.cpp", "turn ^= 1", "turn = 0")),
-        ("map", ("map.cpp", "first + t, first + t, t)", "first + t, first, t)")),
-        ("map", ("activations.cpp", "MAD(B, A, 4, ZERO) AT_LEAST(A, B)", "AT_LEAST(A, ZERO)")),
+        ("copy", ("copy/copy.cpp", "turn ^= 1", "turn = 0")),
+        ("map", ("map/map.cpp", "first + t, first + t, t)", "first + t, first, t)")),
+        ("map", ("activations/activations.cpp", "MAD(B, A, 4, ZERO) AT_LEAST(A, B)", "AT_LEAST(A, ZERO)")),
     ],
 )
 def test_a_fault_without_a_fallback_is_named_and_stops_later_runs(selftest, plant, kernel, fault):
@@ -73,8 +73,11 @@ def test_a_fault_without_a_fallback_is_named_and_stops_later_runs(selftest, plan
 @pytest.mark.parametrize(
     ("fault", "symptom"),
     [
-        (("conv.cpp", "strips + tap + slot * ROW", "strips + tap + (slot + 1) * ROW"), "values of third are wrong"),
-        (("conv_data.cpp", "cb_push_back(GATHERED, 1);", ""), "hung for 40 s"),
+        (
+            ("direct_conv/wormhole.cpp", "tap + position * ROW", "tap + (position + 1) * ROW"),
+            "values of third are wrong",
+        ),
+        (("direct_conv/data.cpp", "cb_push_back(GATHERED, 1);", ""), "hung for 40 s"),
     ],
 )
 def test_a_faulty_conv_is_named_and_ttnns_takes_its_place(selftest, plant, monkeypatch, tmp_path, fault, symptom):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from ttport.common import toolchain
 from ttport.common.device.opening import Opening
-from ttport.common.hardware.targets import TARGETS
 from ttport.common.errors import InputError
+from ttport.common.hardware.targets import TARGETS
 from ttport.common.toolchain import _own_ttnn, ttnn_root
 
 COMPILER = "compiler/bin/riscv-tt-elf-g++"

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ..graph.ops import Conv
 from ..plans.rows import Row
@@ -18,11 +19,23 @@ _MEAN_POWER = 1.0
 _TURNS = (1 / 4, 1 / 2, 3 / 4, 15 / 16, 63 / 64)
 
 
+# By a conv's float32 weight: a row, and the weight as it was rounded for that row.
+_ROUNDED = WeakIdKeyDictionary()
+
+
+def reuse_rounding(op: Conv, row: Row, rounded: Tensor) -> None:
+    """Lets `rounded_conv` skip its work for this row, as long as the op's weight lives."""
+    _ROUNDED[op.weight] = row, rounded
+
+
 def rounded_conv(op: Conv, row: Row) -> Conv:
     """`op` with the weight that the device is given. Groups stay apart where they fall evenly into the blocks."""
+    known_row, known = _ROUNDED.get(op.weight, (None, None))
     per_group = op.shape.c // op.groups
     if per_group % BLOCK and BLOCK % per_group:
         op = replace(op, weight=op.dense_weight(), groups=1)
+    if known_row == row and known.shape == op.weight.shape:
+        return replace(op, weight=known.float())
     return replace(op, weight=rounded_weight(op.weight, row, op.bias is not None, op.groups))
 
 

@@ -29,7 +29,7 @@ def _environment() -> Environment:
 
 
 def _runtime() -> str:
-    """What the worker calls besides ttnn, as one text: its two modules, less their docstrings and the import between."""
+    """What the worker calls besides ttnn, as one text: two modules, less their docstrings and own imports."""
     paths = (files(hardware) / "pages.py", files(worker) / "runtime.py")
     pages, runtime = (path.read_text(encoding="utf-8").split('"""', 2)[2].strip() for path in paths)
     imports, rest = re.split(r"\nfrom \.+hardware.*\n", runtime)

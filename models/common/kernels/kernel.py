@@ -83,4 +83,4 @@ class Kernel(ABC):
 
     @abstractmethod
     def emulated(self, op: Any, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
-        """The function of the op's inputs that it computes. `dtypes` has every tensor's format; the row's comes first."""
+        """What it makes of the op's inputs. `dtypes` has every tensor's format; the row's own comes first."""

@@ -13,6 +13,7 @@ from ..plans.plan import Plan
 
 class Subject(Protocol):
     module: nn.Module
+    name: str
     backend: str
     target: Target
 

@@ -68,7 +68,7 @@ def compare(ported: Subject, inputs: Sequence[Tensor], min_pcc: float) -> Report
         finding = f"The output is bad: {miss}. {cause}. The largest shares: {largest(share_of) or 'none'}."
         advice = Advice(f"{finding} {better.finding}", better.suggestion)
     return Report(
-        model=type(ported.module).__name__,
+        model=ported.name,
         backend=ported.backend,
         target=ported.target.name,
         inputs=tuple(tuple(x.shape) for x in inputs),

@@ -14,14 +14,16 @@ from ttport import DeviceError, port
 from ttport.common.device.client import Worker
 from ttport.common.device.opening import Opening
 from ttport.common.hardware.targets import TARGETS
-from ttport.common.program.program import Line, Program
+from ttport.common.program.calls import DEVICE, LAYOUTS, Do, call, named
+from ttport.common.program.program import Calls, Line, Program
 
 pytestmark = pytest.mark.mock
 
 
-def run(code):
+def run(value):
+    lines = [Line("neck.fine", Calls(calls=())), Line("neck.guilty", Calls(calls=(Do(value),)))]
     with Worker(Opening("mock", TARGETS["n150"])) as worker:
-        worker.load(Program(frame=[Line("neck.fine", "pass"), Line("neck.guilty", code)]))
+        worker.load(Program(frame=lines))
         worker.patience = 2
         try:
             worker.submit([{}])
@@ -32,18 +34,20 @@ def run(code):
 
 def test_a_hang_names_its_layer():
     with pytest.raises(DeviceError, match=r"hung for 2 s .* at neck\.guilty"):
-        run("while True: pass")
+        run(call("np.sum", call("np.broadcast_to", 1, 1 << 50)))
 
 
 def test_an_abort_names_its_layer_and_its_last_words():
     with pytest.raises(DeviceError, match=r"aborted at neck\.guilty\. ERROR: bad address"):
-        run("import os; print('ERROR: bad address', flush=True); os._exit(1)")
+        run([call("ttnn.os.write", 1, b"ERROR: bad address"), call("ttnn.os.abort")])
 
 
 def test_a_request_that_ttnn_ignored_is_an_error():
-    made = "ttnn.allocate_tensor_on_device(ttnn.Shape([64, 32]), ttnn.bfloat16, ttnn.TILE_LAYOUT, device)"
+    made = call(
+        "ttnn.allocate_tensor_on_device", call("ttnn.Shape", [64, 32]), named("bfloat16"), LAYOUTS["tile"], DEVICE
+    )
     with pytest.raises(DeviceError, match=r"at neck\.guilty: ttnn made .* where the plan has"):
-        run(f"expect({made}, sharding('height', 2, (32, 32), 8), ttnn.bfloat16)")
+        run(call("expect", made, call("sharding", "height", 2, (32, 32), 8), named("bfloat16")))
 
 
 def test_a_closed_port_refuses_work():

@@ -4,13 +4,14 @@ import pytest
 import torch
 from torch import nn
 from ttport import CheckFailed, InputError, port
-from ttport.common.planner import jobs, planning
+from ttport.common.kernels.ttnn_pool import kernel as pool
+from ttport.common.planner import planning
 
 
 @pytest.mark.simulator
 def test_it_finds_the_fault_of_ttnns_pool(monkeypatch, network, tmp_path):
     monkeypatch.setattr(planning, "home", lambda: tmp_path)  # A plan made without the cure must not be cached.
-    monkeypatch.setattr(jobs, "pool_block_tiles", lambda *_: 1 << 10)
+    monkeypatch.setattr(pool, "pool_block_tiles", lambda *_: 1 << 10)
     module = network(lambda self, x: self.pool(x), pool=nn.MaxPool2d(2))
     x, overrides = torch.randn(1, 264, 32, 32), {"pool": {"shard": "height", "layout": "row_major"}}
     with (
@@ -29,7 +30,7 @@ def test_it_finds_the_fault_of_ttnns_pool(monkeypatch, network, tmp_path):
     ],
 )
 def test_it_finds_a_stray_write_of_ttports_own(plant, stray, message):
-    plant("copy.cpp", "    noc_async_write_barrier();", f"    {stray} noc_async_write_barrier();")
+    plant("copy/copy.cpp", "    noc_async_write_barrier();", f"    {stray} noc_async_write_barrier();")
     x = torch.randn(1, 32, 4, 4)
     with port(nn.ReLU(), (x,), backend="simulator", guard=True) as ported, pytest.raises(CheckFailed, match=message):
         ported(x)

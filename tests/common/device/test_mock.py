@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from ttport import port
 from ttport.common.device.client import Worker
+from ttport.common.device.executor import as_arrays
 from ttport.common.device.opening import Opening
 from ttport.common.errors import DoesNotFitError
 from ttport.common.planner.lower import lower
@@ -40,7 +41,7 @@ def launches(network):
     overrides = {
         **{f"*.{shard}": {"shard": shard, "grid": grid} for shard, grid in GRIDS.items()},
         "ttnn": {"kernel": "ttnn"},
-        "blocks": {"shard": "height", "grid": 2, "act_block_h": 64},
+        "blocks": {"kernel": "ttnn", "shard": "height", "grid": 2, "act_block_h": 64},
     }
     module = network(forward, blocks=makers["ttnn"](), **layers)
     with port(module, (torch.zeros(1, 128, 16, 16),), backend="mock", overrides=overrides) as ported:
@@ -86,7 +87,7 @@ def test_the_l1_estimate_is_close_to_ttnns_allocator(network, kernel):
     def run(l1_bytes):
         with Worker(Opening("mock", replace(ported.target, l1_bytes=l1_bytes // 64 * 64))) as worker:
             worker.load(program)
-            worker.submit([ported.graph.feed([x])])
+            worker.submit([as_arrays(ported.graph.feed([x]), program)])
             worker.collect()
 
     peak = max(choice.peak for choice in choices)

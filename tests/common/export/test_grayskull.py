@@ -3,34 +3,35 @@ import re
 from pathlib import Path
 
 import pytest
+import tomlkit
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from ttport import InputError, port
 from ttport.common.device.client import Worker
+from ttport.common.device.executor import DeviceExecutor
 from ttport.common.device.opening import Opening
 from ttport.common.export import fitting
-from ttport.common.export.emitter import named
 from ttport.common.export.fitting import bands, fitted
 from ttport.common.export.grayskull import Grayskull
 from ttport.common.export.model import export_model
-from ttport.common.export.stock import compute_config
 from ttport.common.graph.ops import Conv, Shape
 from ttport.common.hardware.targets import TARGETS
+from ttport.common.kernels.ttnn_conv.instruction import compute_config
 from ttport.common.metrics import agreement
 from ttport.common.plans.rows import Row
-from ttport.common.program.program import call
+from ttport.common.program.calls import call, named
 
 E150 = TARGETS["e150"]
-DOCS = Path(__file__).resolve().parents[3] / "docs" / "export.md"
+CHECKED = Path(__file__).with_name("checked_in_v0_55.toml")
 
 
 class Today(Grayskull):
     """The same program as today's ttnn spells it."""
 
     def compute_config(self, row):
-        return compute_config(row)
+        return compute_config(row.fidelity, row.accumulate)
 
     def conv_keywords(self, op, config):
         relu = call("ttnn.UnaryWithParam", named("UnaryOpType.RELU")) if op.relu else None
@@ -45,9 +46,9 @@ class Today(Grayskull):
 
 
 def checked():
-    """The table in the docs: each name of ttnn, with the keywords that were checked."""
-    rows = [line.split("|") for line in DOCS.read_text(encoding="utf-8").splitlines() if line.startswith("| `ttnn.")]
-    return {name: set(re.findall("`(.+?)`", row[2])) for row in rows for name in re.findall("`(.+?)`", row[1])}
+    """Each name of ttnn, with the keywords that were checked."""
+    groups = tomlkit.parse(CHECKED.read_text(encoding="utf-8"))["checked"]
+    return {name: set(group["words"]) for group in groups for name in group["names"]}
 
 
 def unchecked(text):
@@ -149,9 +150,7 @@ def test_the_same_program_in_todays_spelling_gives_the_right_answer(mixed, least
     assert {len(calls) for calls in emitter.calls.values()} == {least}
     feed, worker = ported.graph.feed(inputs), Worker(Opening("simulator", ported.target))
     worker.load(emitter.written())
-    for _ in range(2):
-        worker.submit([feed])
-        (outputs,) = worker.collect()
+    _, outputs = DeviceExecutor(ported.graph, worker, 1).stream([feed, feed])
     worker.close()
     for expected, actual in zip(module(*inputs), ported.graph.returned(outputs), strict=True):
         print(result := agreement(expected, actual))

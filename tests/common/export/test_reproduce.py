@@ -6,10 +6,12 @@ import pytest
 import torch
 from torch import nn
 from ttport import InputError, port
+from ttport.common.export.listing import Listing
 from ttport.common.export.reproduce import write_reproduction
+from ttport.common.program.program import Program
 
 OVERRIDES = {"stock": {"kernel": "ttnn", "shard": "block"}, "mul": {"dtype": "bfloat8_b"}}
-CALLS = {"own": "direct_conv(", "stock": "ttnn.conv2d(", "pool": "ttnn.max_pool2d(", "mul": "elementwise("}
+CALLS = {"own": "semaphores=1", "stock": "ttnn.conv2d(", "pool": "ttnn.max_pool2d(", "mul": "over=["}
 
 
 class Net(nn.Module):
@@ -55,8 +57,9 @@ def test_the_file_holds_one_op_with_the_inputs_that_the_device_had(ported, name,
 def test_the_kernels_are_those_of_the_network(ported, name, tmp_path):
     path = write_reproduction(ported, name, tmp_path)
     written = {file.read_text(encoding="utf-8") for file in path.parent.glob("*/*.cpp")}
-    line = [line for line in ported.program.frame if line.layer == name and CALLS[name] in line.code][-1]
-    used = {ported.program.data[key] for key in re.findall(r"data\['(kernel\d+)'\]", line.code)}
+    own = (Listing(Program(frame=[line])).frame for line in ported.program.frame if line.layer == name)
+    text = [text for text in own if CALLS[name] in text][-1]
+    used = {ported.program.data[key] for key in re.findall(r"data\['(kernel\d+)'\]", text)}
     assert used
     assert used <= written
 

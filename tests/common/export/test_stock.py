@@ -5,13 +5,17 @@ import torch
 from torch import nn
 from ttport import port
 from ttport.common.device.client import Worker
+from ttport.common.device.executor import DeviceExecutor
 from ttport.common.device.opening import Opening
+from ttport.common.export.listing import Listing
 from ttport.common.export.stock import auto_shard_baseline
 from ttport.common.metrics import agreement
+from ttport.common.program.program import Program
 
 
 def code(program):
-    return "\n".join(line.code for line in (*program.setup, *program.frame))
+    listing = Listing(program)
+    return f"{listing.setup}\n{listing.frame}"
 
 
 def test_the_baseline_is_the_same_network_in_stock_ops(mixed):
@@ -21,15 +25,16 @@ def test_the_baseline_is_the_same_network_in_stock_ops(mixed):
     assert [line.layer for line in program.frame if line.result] == [op.name for op in graph.layers]
     calls = {ast.unparse(node.func) for node in ast.walk(ast.parse(code(program))) if isinstance(node, ast.Call)}
     assert {"ttnn.conv2d", "ttnn.conv_transpose2d", "ttnn.mish", "ttnn.concat"} <= calls
-    assert all("." in name and name != "ttnn.generic_op" for name in calls)
-    assert not any("_SHARDED" in line.code for line in program.frame)
+    assert {name for name in calls if not name.startswith("ttnn.")} <= {"tensor_of", "zeros", "scheme_of"}
+    assert "ttnn.generic_op" not in calls
+    assert "_SHARDED" not in Listing(program).frame
 
 
 def test_it_takes_the_formats_of_the_plan(mixed):
     overrides = {"body": {"fidelity": "HiFi3", "weights_dtype": "bfloat16"}, "up": {"fidelity": "HiFi4"}}
     _, program = auto_shard_baseline(port(*mixed, "n150", "emulator", overrides, min_pcc=None))
     for layer, words in (("body", ("HiFi3", "weights_dtype=ttnn.bfloat16")), ("up", ("HiFi4",))):
-        own = " ".join(line.code for line in (*program.setup, *program.frame) if line.layer == layer)
+        own = code(Program(frame=[line for line in (*program.setup, *program.frame) if line.layer == layer]))
         assert all(word in own for word in words)
     assert "fp32_dest_acc_en=True" not in code(program)
 
@@ -50,9 +55,7 @@ def test_the_runner_runs_it_plain_and_traced(mixed):
     for traced in (False, True):
         worker = Worker(Opening("simulator", ported.target, traced=traced))
         worker.load(program)
-        for _ in range(2):
-            worker.submit([feed])
-            (outputs,) = worker.collect()
+        for outputs in DeviceExecutor(graph, worker, 1).stream([feed, feed]):
             for name, x in expected.items():
                 assert agreement(x, outputs[name]).error < 0.03
         worker.close()
@@ -79,7 +82,7 @@ def test_crops_broadcasts_and_uneven_channels():
     graph, program = auto_shard_baseline(ported)
     worker = Worker(Opening("simulator", ported.target))
     worker.load(program)
-    _, outputs = worker.probe("layer_clocks", graph.feed(inputs))
+    (outputs,) = DeviceExecutor(graph, worker, 1).stream([graph.feed(inputs)])
     worker.close()
     for expected, actual in zip(module(*inputs), graph.returned(outputs), strict=True):
         assert agreement(expected, actual).error < 0.03

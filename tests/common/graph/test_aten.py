@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils import _pytree as pytree
 from ttport import InputError
-from ttport.common import rewrites
 from ttport.common.graph.aten import HANDLERS
 from ttport.common.graph.trace import trace
+from ttport.common.planner import rewriting
 
 aten = torch.ops.aten
 EXAMPLES = int(os.environ.get("TTPORT_EXAMPLES", 5))
@@ -108,7 +108,7 @@ def agrees(module, examples, inputs):
             assert all(line.startswith("  layer.") for line in str(error).splitlines()[1:]), error
         return False
     expected = [x.float() for x in pytree.tree_leaves(expected)]
-    for form in (graph, rewrites.rewritten(graph, rewrites.OPTIONAL)):
+    for form in (graph, rewriting.rewritten(graph, rewriting.OPTIONAL)):
         for op, result in form.walk(form.feed(inputs)):
             assert result.shape == op.shape, op.name
         torch.testing.assert_close(pytree.tree_leaves(form(*inputs)), expected, atol=2e-4, rtol=1e-4, equal_nan=True)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from ttport import InputError, port
-from ttport.common import rewrites
 from ttport.common.graph.trace import evaluation_copy, trace
+from ttport.common.planner import rewriting
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -18,7 +18,7 @@ def assert_agrees(module, *inputs):
     graph = trace(module, inputs)
     with torch.no_grad():
         expected = module(*(x.clone() for x in inputs))
-    for form in (graph, rewrites.rewritten(graph, rewrites.OPTIONAL)):
+    for form in (graph, rewriting.rewritten(graph, rewriting.OPTIONAL)):
         torch.testing.assert_close(form(*inputs), expected, atol=1e-4, rtol=1e-4)
     return graph
 

@@ -96,7 +96,7 @@ class Guard:
 
     @contextmanager
     def watching(self, instruction: Instruction, names: Mapping[str, Any]) -> Iterator[None]:
-        """Run `instruction` within this. It may write its result, its circular buffers and what ttnn allocates for it."""
+        """Run `instruction` within this. It may write its result, its circular buffers and what ttnn allocates."""
         assert instruction.writes
         for memory in self._memories.values():
             memory.fill()

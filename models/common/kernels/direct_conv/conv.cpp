@@ -8,35 +8,35 @@ namespace conv {
 // Turns the gathered pixels into strips of 16 channels. Any 64 neighbouring positions of a strip are then one operand
 // of the matrix unit, so a tap is only an address and no window is ever copied.
 ALWI void make_strips() {
-    UNPACK((unpacker::begin_strips()));
+    UNPACK((unpacking::begin_strips()));
     MATH((matrix::copy_strips()));
-    PACK((packer::begin_strips()));
-#define STRIPS_OF(...) UNPACK((unpacker::read_strips<__VA_ARGS__>())); PACK((packer::write_strips<__VA_ARGS__>()));
+    PACK((packing::begin_strips()));
+#define STRIPS_OF(...) UNPACK((unpacking::read_strips<__VA_ARGS__>())); PACK((packing::write_strips<__VA_ARGS__>()));
     ALL_STRIPS
-    UNPACK((unpacker::end_strips()));
-    PACK((packer::end_strips()));
+    UNPACK((unpacking::end_strips()));
+    PACK((packing::end_strips()));
 }
 
 // A block is ROWS positions by 32 or 64 output channels. It is summed whole, in the matrix unit's float32 registers.
 template <uint32_t ROWS>
 ALWI void compute_block(uint32_t position, uint32_t channels) {
-    UNPACK((unpacker::begin_block<ROWS>(channels)));
+    UNPACK((unpacking::begin_block<ROWS>(channels)));
     MATH((matrix::begin_block()));
     if constexpr (BIAS) {
-        UNPACK((unpacker::feed_bias()));
+        UNPACK((unpacking::feed_bias()));
         MATH((matrix::add_bias<ROWS>()));
     }
-#define TAPS_OF(...) UNPACK((unpacker::feed_taps<__VA_ARGS__>(position))); MATH((matrix::add_taps<ROWS, __VA_ARGS__>()));
+#define TAPS_OF(...) UNPACK((unpacking::feed_taps<__VA_ARGS__>(position))); MATH((matrix::add_taps<ROWS, __VA_ARGS__>()));
     ALL_TAPS
     if constexpr (ACTIVATES) {
         MATH((matrix::activate<ROWS>()));
     }
     if constexpr (RESIDUAL) {
-        UNPACK((unpacker::feed_residual(position, channels)));
+        UNPACK((unpacking::feed_residual(position, channels)));
         MATH((matrix::add_residual<ROWS>()));
     }
     MATH((matrix::end_block()));
-    PACK((packer::write_block<ROWS>(position, channels)));  // with ReLU, if there is one
+    PACK((packing::write_block<ROWS>(position, channels)));  // with ReLU, if there is one
 }
 
 template <uint32_t ROWS>
@@ -51,8 +51,8 @@ ALWI void compute_band() {
 #pragma GCC unroll 1
     for (uint32_t position = 0; position + BLOCK <= POSITIONS; position += BLOCK) compute_all_channels<BLOCK>(position);
     if constexpr (REST) compute_all_channels<REST ? REST : BLOCK>(POSITIONS - REST);
-    UNPACK((unpacker::end_band()));
-    PACK((packer::end_band()));
+    UNPACK((unpacking::end_band()));
+    PACK((packing::end_band()));
 }
 }  // namespace conv
 
@@ -61,9 +61,9 @@ void kernel_main() {
     enum Arguments { BANDS, BUSY_CORES };
     if (get_absolute_logical_y() * COLUMNS + get_absolute_logical_x() >= get_common_arg_val<uint32_t>(BUSY_CORES)) return;
     compute_kernel_hw_startup(GATHERED, STRIPS, RESULTS);
-    UNPACK((unpacker::start()));
+    UNPACK((unpacking::start()));
     MATH((matrix::start()));
-    PACK((packer::start()));
+    PACK((packing::start()));
     for (uint32_t band = get_common_arg_val<uint32_t>(BANDS); band; --band) compute_band();
-    UNPACK((unpacker::finish()));
+    UNPACK((unpacking::finish()));
 }

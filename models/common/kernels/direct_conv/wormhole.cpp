@@ -20,7 +20,7 @@ constexpr uint32_t TILES_IN_DST = 4;               // in the half that the matri
 constexpr uint32_t ROW = 2, TILE = BLOCK * ROW;    // lengths of bfloat16, in addresses, which count 16 bytes
 
 #ifdef TRISC_UNPACK
-namespace unpacker {
+namespace unpacking {
 // Registers of the scalar unit: SrcA's address, how far that moves on after each tile, and one for anything else.
 constexpr uint32_t ADDRESS = p_gpr_unpack::TMP0, ADVANCE = p_gpr_unpack::TILE_SIZE_A, SPARE = p_gpr_unpack::TMP1;
 constexpr uint32_t BASE_A = THCON_SEC0_REG3_Base_address_ADDR32, BASE_B = THCON_SEC1_REG3_Base_address_ADDR32;
@@ -154,7 +154,7 @@ ALWI void finish() {
     format_a(GATHERED, 0);
     TTI_SETADCXY(p_setadc::UNP_AB, 0, 0, 0, 0, 0b1111);
 }
-}  // namespace unpacker
+}  // namespace unpacking
 #endif
 
 #ifdef TRISC_MATH
@@ -261,7 +261,7 @@ ALWI void add_residual() {
 #endif
 
 #ifdef TRISC_PACK
-namespace packer {
+namespace packing {
 constexpr uint32_t HEADER = 1;  // as for the unpackers
 uint32_t next_tile;             // of Dst, while strips are written
 
@@ -276,7 +276,7 @@ ALWI void write_strips() {
         for (uint32_t address = strip; address < strip + LENGTH * ROW; address += TILE) {
             if (tile == 0) tile_regs_wait();
             TT_SETADC(p_setadc::PAC, p_setadc::CH_0, p_setadc::SET_W, tile);
-            ckernel::packer::program_packer_destination(address, false);
+            packer::program_packer_destination(address, false);
             TTI_MOP(1, 0, 0);  // one tile, as `llk_pack_init` recorded it
             if (++tile == TILES_IN_DST) tile = 0, tile_regs_release();
         }
@@ -311,6 +311,6 @@ ALWI void end_band() {
     llk_init_packer_dest_offset_registers<PackMode::Default>(STRIPS);
     llk_pack_init(STRIPS);
 }
-}  // namespace packer
+}  // namespace packing
 #endif
 }  // namespace conv

@@ -1,0 +1,1 @@
+"""A ported network in one file: `Ported.save` and `ttport.load`."""
