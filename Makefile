@@ -1,6 +1,8 @@
 PYTHON ?= $(shell command -v python$$(cat .python-version) || command -v python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Two processes of one thread each are much quicker than one of two.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 GET_TTNN := $(BIN)/ttport setup --only-ttnn
 NO_TTNN := echo 'Going on without ttnn: the emulator needs none.'
 
@@ -21,10 +23,10 @@ demo: $(VENV)/.installed
 	    $(BIN)/python demos/unet_brain_mri.py --backend $$backend
 
 test: setup
-	$(BIN)/pytest -m 'not slow' $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
 
 test-all: setup
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-simulator: setup
 	$(BIN)/pytest --backend simulator -k simulator $(ARGS)

@@ -1,6 +1,7 @@
 """`load()`: a saved network, running on a backend."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from .graph.graph import Graph
 from .graph.ops import Conv
 from .pcc.report import Report
 from .planner.planning import Planning, Recipe
+from .plans.plan import Plan
 from .port import Ported
 from .settings import Settings
 from .stored.network import Stored, read_network
@@ -46,6 +48,17 @@ class Loaded(Ported):
             if isinstance(op, Conv) and op.name in self._stored.rounded and op.name in plan.layers:
                 reuse_rounding(op, plan.layers[op.name], self._stored.rounded[op.name])
         return planning
+
+    def _emulates_sharding(self) -> bool:
+        return self._stored.emulates_sharding
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The emulator takes the rows as they are, and of them only what it had before they were saved."""
+        plan = self.planning.plan(sharded=self.backend != "emulator")
+        if self.backend == "emulator" and not self._emulates_sharding():
+            return plan.model_copy(update={"layers": {name: row.formats() for name, row in plan.layers.items()}})
+        return plan
 
     def compare(self, *inputs: Tensor, min_pcc: float | None = None) -> Report:
         if not inputs:

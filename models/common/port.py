@@ -151,6 +151,9 @@ class Ported:
     def plan(self) -> Plan:
         return self.planning.plan(self.backend not in ("emulator", "reference") or self.planning.asks_for_sharding)
 
+    def _emulates_sharding(self) -> bool:
+        return self.planning.asks_for_sharding or any(row.shard for row in self.planning.rows.values())
+
     @cached_property
     def program(self) -> Program:
         return self.lowered(self.planning.choices)
@@ -221,8 +224,16 @@ class Ported:
         plan = self.planning.plan()
         convs = (op for op in self.graph.layers if isinstance(op, Conv))
         rounded = {op.name: rounded_conv(op, plan.layers[op.name]).weight for op in convs}
-        shapes, settings = tuple(tuple(x.shape) for x in self.example_inputs), self.settings
-        stored = Stored(self.name, self.planning.traced, plan, shapes, settings.preset, settings.floor, rounded)
+        stored = Stored(
+            name=self.name,
+            graph=self.planning.traced,
+            plan=plan,
+            input_shapes=tuple(tuple(x.shape) for x in self.example_inputs),
+            preset=self.settings.preset,
+            min_pcc=self.settings.floor,
+            emulates_sharding=self._emulates_sharding(),
+            rounded=rounded,
+        )
         write_network(stored, Path(path))
 
     def compare(self, *inputs: Tensor, min_pcc: float | None = None) -> Report:

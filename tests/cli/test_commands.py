@@ -6,10 +6,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from ttport.common.device.executor import as_arrays, as_tensors
 from ttport.cli.main import main
 from ttport.cli.networks import load_network
 from ttport.common.bench import benchmark, measure
+from ttport.common.device.executor import as_arrays
 from ttport.common.emulator.executor import Emulator
 from ttport.common.metrics import pcc
 from ttport.common.plans.plan import read_plan
@@ -44,8 +44,7 @@ def run(tmp_path, monkeypatch, capfd):
 
 
 def test_help_does_not_import_torch():
-    code = "import sys; from ttport.common.device.executor import as_arrays, as_tensors
-from ttport.cli.main import _app; _app(); sys.exit('torch' in sys.modules)"
+    code = "import sys; from ttport.cli.main import _app; _app(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

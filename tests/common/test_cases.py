@@ -93,10 +93,16 @@ CONVS = {
         (128, 32, 32),
         {"shard": "block", "act_block_h": 64},
     ),
+    "the same three in ttnn's conv": (
+        lambda: nn.Sequential(conv(128, 256), nn.ReLU()),
+        (128, 32, 32),
+        {"kernel": "ttnn", "shard": "block", "act_block_h": 64},
+    ),
     "last conv": (lambda: nn.Conv2d(32, 1, 1), (32, 480, 640), {"fidelity": "LoFi", "dtype": "bfloat8_b"}),
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CONVS)
 def test_convs_plan_and_match(check_port, network, case):
     make, shape, keys = CONVS[case]
@@ -104,6 +110,7 @@ def test_convs_plan_and_match(check_port, network, case):
     check_port(network(lambda self, x: self.layer(x), layer=make()), (torch.randn(1, *shape),), overrides)
 
 
+@pytest.mark.slow
 def test_a_conv_fits_beside_live_tensors(check_port, network):
     def forward(self, x, skip):
         skip = F.relu(skip)

@@ -41,6 +41,7 @@ def test_direct_conv_fuses_across_shardings(check_port, network, shards):
         name: nn.Conv2d(channels, 128, 3, padding=1) for name, channels in zip("abc", (24, 128, 280), strict=True)
     }
     overrides = {name: {"shard": shard} for name, shard in zip("abc", shards, strict=True)}
+    overrides["silu"] = overrides["a"]  # On more cores it would be quicker apart.
     plan = check_port(network(forward, **layers), (torch.randn(2, 24, 7, 9),), overrides, min_pcc=0.9998)
     assert list(plan.layers) == ["a", "b", "c"]
 

@@ -29,6 +29,7 @@ def test_the_search_beats_one_sharding_for_all(unet, shard):
     assert total(unet.choices, unet.target) < total(uniform, unet.target)
 
 
+@pytest.mark.slow
 def test_the_search_finds_a_spill_that_pays_only_later():
     def priced(overrides):
         planning = TtUNet(UNet(), (304, 640), 2, Settings("emulator", overrides=overrides, replan=True)).planning
@@ -58,7 +59,7 @@ def test_measuring_overrules_the_cost_model(unet):
 
 def test_a_layer_that_does_not_fit_says_what_would():
     module, x = nn.Sequential(nn.Conv2d(64, 32, 3, padding=1)), torch.zeros(1, 64, 240, 320)
-    keys = {"kernel": "ttnn", "shard": "height", "grid": 60, "act_block_h": 1280, "slices": 0}
+    keys = {"fold": 1, "shard": "height", "grid": 60, "act_block_h": 1280, "slices": 0}
     with pytest.raises(
         DoesNotFitError, match=r"0 does not fit the n150.s L1, by [\d,]+ bytes.*Live there: .*0 \(halo\)"
     ) as error:

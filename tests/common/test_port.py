@@ -69,7 +69,7 @@ def test_the_users_module_is_left_unchanged():
         ({"overrides": {"conv": {"shrad": "block"}}}, "unknown key 'shrad'. Did you mean 'shard'"),
         ({"overrides": {"conv": {"shard": "diagonal"}}}, "'height', 'width', 'block' or 'interleaved'"),
         ({"overrides": {"pool": {"act_block_h": 32}}}, "No layer that matches 'pool' has 'act_block_h'"),
-        ({"overrides": {"conv": {"shard": "height", "grid": 2, "act_block_h": 96}}}, "Valid values: 32, 64, 128"),
+        ({"overrides": {"conv": {"grid": 2, "fold": 1, "act_block_h": 96}}}, "Valid values: 32, 64, 128"),
         ({"overrides": {"pool": {"shard": "width"}}}, "pool: shard = width cannot hold. Valid values: height, block"),
         ({"overrides": {"conv": {"shard": "block", "grid": "1x1"}}}, "grid = 1x1 cannot hold with shard = block"),
         ({"overrides": {"conv": {"kernel": "direct", "accumulate": "none"}}}, "cannot hold with accumulate = none"),

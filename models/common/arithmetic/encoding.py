@@ -8,6 +8,7 @@ from .numbers import BLOCK, BLOCK_BITS, binade
 _TILE, _TILE_VALUES = 32, 1024
 _EXPONENTS = _TILE_VALUES // BLOCK
 _TYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+_WORDS = {"float32": torch.int32, "bfloat16": torch.int16}
 _TOP_BIT = BLOCK_BITS["bfloat8_b"] - 1
 
 
@@ -33,10 +34,15 @@ def as_bytes(values: Tensor, dtype: str) -> Tensor:
     return torch.cat([(top.view(torch.int32) >> 23).to(torch.uint8).flatten(-2), signed.flatten(-2)], -1).flatten(-2)
 
 
+def _all_marked(dtype: str) -> int:
+    """The marks of one value's bytes, read as a single number. That is much quicker than byte by byte."""
+    return int.from_bytes(b"\1" * _TYPES[dtype].itemsize, "little")
+
+
 def encoded(values: Tensor, marks: Tensor, dtype: str) -> tuple[Tensor, Tensor]:
     """The bytes, and which of them come only of marked values."""
     if dtype in _TYPES:
-        return as_bytes(values, dtype), marks.repeat_interleave(_TYPES[dtype].itemsize, -1)
+        return as_bytes(values, dtype), (marks.to(_WORDS[dtype]) * _all_marked(dtype)).contiguous().view(torch.bool)
     rows = marks.unflatten(-1, (-1, _EXPONENTS, BLOCK))
     return as_bytes(values, dtype), torch.cat([rows.all(-1), rows.flatten(-2)], -1).flatten(-2)
 
@@ -44,9 +50,7 @@ def encoded(values: Tensor, marks: Tensor, dtype: str) -> tuple[Tensor, Tensor]:
 def decoded(data: Tensor, marks: Tensor, dtype: str) -> tuple[Tensor, Tensor]:
     """The values, and which of them come only of marked bytes."""
     if dtype in _TYPES:
-        size = _TYPES[dtype].itemsize
-        every = marks.view(torch.int16 if size == 2 else torch.int32) == int.from_bytes(b"\1" * size, "little")
-        return data.view(_TYPES[dtype]).float(), every
+        return data.view(_TYPES[dtype]).float(), marks.view(_WORDS[dtype]) == _all_marked(dtype)
 
     def halves(tiles: Tensor) -> tuple[Tensor, Tensor]:
         exponents, rest = tiles.unflatten(-1, (-1, _EXPONENTS + _TILE_VALUES)).split([_EXPONENTS, _TILE_VALUES], -1)

@@ -23,9 +23,14 @@ _TURNS = (1 / 4, 1 / 2, 3 / 4, 15 / 16, 63 / 64)
 _ROUNDED = WeakIdKeyDictionary()
 
 
+def _deciding(row: Row) -> Row:
+    """The keys that rounding depends on. Float32 sums do not drift, however they are sharded."""
+    return row.formats() if row.accumulate == "fp32" else row
+
+
 def reuse_rounding(op: Conv, row: Row, rounded: Tensor) -> None:
     """Lets `rounded_conv` skip its work for this row, as long as the op's weight lives."""
-    _ROUNDED[op.weight] = row, rounded
+    _ROUNDED[op.weight] = _deciding(row), rounded
 
 
 def rounded_conv(op: Conv, row: Row) -> Conv:
@@ -34,7 +39,7 @@ def rounded_conv(op: Conv, row: Row) -> Conv:
     per_group = op.shape.c // op.groups
     if per_group % BLOCK and BLOCK % per_group:
         op = replace(op, weight=op.dense_weight(), groups=1)
-    if known_row == row and known.shape == op.weight.shape:
+    if known_row == _deciding(row) and known.shape == op.weight.shape:
         return replace(op, weight=known.float())
     return replace(op, weight=rounded_weight(op.weight, row, op.bias is not None, op.groups))
 

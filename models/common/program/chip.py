@@ -27,7 +27,7 @@ class Fault(RuntimeError):
 def cells(values: Tensor, written: Tensor, dtype: str) -> np.ndarray:
     """Of rows of values, which are whole tiles for a block format."""
     data, marks = encoded(values, written, dtype)
-    return (data.to(torch.int16) + marks.to(torch.int16) * WRITTEN).numpy()
+    return data.to(torch.int16).add_(marks, alpha=WRITTEN).numpy()
 
 
 def values_of(memory: np.ndarray, dtype: str) -> tuple[Tensor, Tensor]:

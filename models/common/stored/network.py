@@ -28,6 +28,7 @@ class Stored(NamedTuple):
     input_shapes: tuple[tuple[int, ...], ...]
     preset: str
     min_pcc: float
+    emulates_sharding: bool  # the emulator rounds ttnn's sums as the plan shards them, rather than as is usual
     rounded: Mapping[str, Tensor]  # each conv's weight as the device is given it, which takes seconds to work out
 
 
@@ -36,7 +37,7 @@ def write_network(stored: Stored, path: Path) -> None:
     # Copies, since safetensors refuses tensors that share memory, as those of a layer that is called twice do.
     tensors = {name: x.detach().contiguous().clone() for name, x in tensors.items()}
     tensors |= {f"{name}:{_ROUNDED}": x.detach().bfloat16().contiguous() for name, x in stored.rounded.items()}
-    facts = {key: getattr(stored, key) for key in ("name", "input_shapes", "preset", "min_pcc")}
+    facts = {key: getattr(stored, key) for key in ("name", "input_shapes", "preset", "min_pcc", "emulates_sharding")}
     metadata = {_MARK: str(FORMAT), "network": json.dumps(facts | {"graph": graph}), "plan": plan_text(stored.plan)}
     with atomic(path) as scratch:
         try:
@@ -70,6 +71,7 @@ def read_network(path: Path) -> Stored:
             input_shapes=tuple(map(tuple, facts["input_shapes"])),
             preset=facts["preset"],
             min_pcc=float(facts["min_pcc"]),
+            emulates_sharding=bool(facts["emulates_sharding"]),
             rounded={name.removesuffix(suffix): x for name, x in tensors.items() if name.endswith(suffix)},
         )
     except (LookupError, TypeError, ValueError) as error:

@@ -12,11 +12,11 @@ from ttport import DeviceError, port
 from ttport.common.kernels.copy import tables as copy_tables
 from ttport.common.kernels.direct_conv import tables as conv_tables
 from ttport.common.kernels.direct_conv import weights
-from ttport.common.kernels.map.kernel import MapKernel
+from ttport.common.kernels.halo.kernel import WindowKernel
+from ttport.common.kernels.map import kernel as map_kernel
 from ttport.common.kernels.runs import tables as run_tables
 from ttport.common.kernels.ttnn_conv import kernel as ttnn_conv
 from ttport.common.kernels.ttnn_pool import kernel as ttnn_pool
-from ttport.common.machine.machine import Machine
 from ttport.common.planner import planning
 from ttport.common.planner.lower import Lowering
 
@@ -51,15 +51,15 @@ FAULTS = {
         "round_up(result.width, block)",
         "result.width",
     ),
-    "lifetime: a tensor is freed at its first use": (
-        Machine.take,
-        "return self.graph.last_use(",
-        "return op.name == 'narrow' or self.graph.last_use(",
+    "lifetime: ttnn frees an input that is still needed": (
+        WindowKernel.compute,
+        '"consumes": consumes',
+        '"consumes": True',
     ),
-    "lifetime: a map overwrites a tensor that is still needed": (
-        MapKernel.compute,
-        "if reused := next((buffer for buffer in spent if",
-        "spent += list(fetched.values())[:1] * (not spent)\n    if reused := next((buffer for buffer in spent if",
+    "lifetime: a map overwrites a live tensor": (
+        map_kernel._launch,
+        "writes=variable(result)",
+        "writes=variable(sources[0] if steps else result)",
     ),
     "lifetime: nothing is freed": (Lowering.on_free, "not self._outlives_the_frame(buffer)", "False"),
 }

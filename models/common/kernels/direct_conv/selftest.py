@@ -41,5 +41,7 @@ def make_case(generator: torch.Generator) -> Case:
         "first": {"kernel": "direct", "shard": "height", "fidelity": "LoFi"},
         "second": {"kernel": "direct", "shard": "block", "fidelity": "HiFi3"},
         "third": {"kernel": "direct", "shard": "width", "fidelity": "HiFi3", "weights_dtype": "bfloat16"},
+        "leaky_relu": {"shard": "width"},  # On more cores it would be quicker apart, and would not be fused.
+        "add": {"shard": "width"},
     }
     return Case(convs, list(frames), overrides)
