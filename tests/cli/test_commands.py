@@ -9,7 +9,7 @@ import pytest
 from ttport.cli.main import main
 from ttport.cli.networks import load_network
 from ttport.common.bench import benchmark, measure
-from ttport.common.device.executor import as_arrays
+from ttport.common.device.executor import as_arrays, as_tensors
 from ttport.common.emulator.executor import Emulator
 from ttport.common.metrics import pcc
 from ttport.common.plans.plan import read_plan
@@ -149,7 +149,7 @@ def test_a_cards_timing_code_runs(run):
     with load_network(SMALL[0], None, "32", 1).port(Settings("simulator", trace=True)) as ported:
         feed = ported.graph.feed(ported.example_inputs)
         _, outputs = ported.worker.probe("frame_seconds", as_arrays(feed, ported.program), 2)
-        assert pcc(ported.module(*ported.example_inputs), ported.graph.returned(outputs)) > 0.999
+        assert pcc(ported.module(*ported.example_inputs), ported.graph.returned(as_tensors(outputs))) > 0.999
         assert list(ported.worker.probe("layer_seconds", 1)) == ["0", "2", "3"]
         assert list(benchmark.end_to_end(ported, 3)["latency_ms"]) == ["p50", "p90", "p99"]
 

@@ -136,11 +136,12 @@ class Planning:
         return self.overrides.agree(op)
 
     def _pays(self, graph: Graph, last: Op, fused: Op) -> bool:
-        """A plan's rows say which of its layers are apart."""
-        if fused.name not in self.base.layers and last.name not in self.base.layers:
-            return self._prices.pays(graph, last, fused)
+        """A plan's rows keep their layers apart. One that the planner wrote has a row for every layer that is."""
         absorbed = {last.name, *last.inputs} - {fused.name, *fused.inputs}
-        return not absorbed & self.base.layers.keys()
+        if absorbed & self.base.layers.keys():
+            return False
+        decided = self.base.rewrites is not None or fused.name in self.base.layers
+        return decided or self._prices.pays(graph, last, fused)
 
     def _check_header(self) -> None:
         for name in set(self.rewrites) - set(OPTIONAL):

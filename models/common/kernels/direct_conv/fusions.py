@@ -26,7 +26,10 @@ def fuse_activation(graph: Graph, op: Op) -> list[Op] | None:
     later_first = sorted(op.inputs, key=lambda name: -graph.ops.index(graph[name]))
     for name in later_first if steps == (Step("add"),) else op.inputs[:1]:
         conv = graph[name]
-        if isinstance(conv, Conv) and not conv.relu and not conv.steps and not conv.copies and graph.used_once(name):
+        # Its steps so far, if it has any, must all be the vector unit's.
+        if not isinstance(conv, Conv) or conv.relu or conv.copies or conv.steps != conv.activation:
+            continue
+        if graph.used_once(name):
             residual = (other for other in op.inputs if other != name)
-            return [merged(conv, op, inputs=(*conv.inputs, *residual), steps=op.steps)]
+            return [merged(conv, op, inputs=(*conv.inputs, *residual), steps=conv.steps + op.steps)]
     return None
