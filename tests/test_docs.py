@@ -17,6 +17,7 @@ PAGES = [
     ROOT / "README.md",
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("models/*/README.md")),
+    *sorted(ROOT.glob("models/common/kernels/*/README.md")),
     ROOT / "weights/README.md",
 ]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

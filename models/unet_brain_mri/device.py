@@ -11,11 +11,28 @@ from ..common.settings import Settings
 from .reference import SIZE, UNet, check_size
 from .samples import sample_input
 
+# How the planner shards each stage in the shipped plans. To choose otherwise, give `TtUNet` settings such as
+#     Settings(overrides={"encoder4": {"shard": "block"}, "encoder1.enc1conv2": {"act_block_h": 128}})
+SHARDING = {
+    # Many pixels and few channels: each core takes a run of pixels, and holds all the weights.
+    "encoder[1-3]": {"height"},
+    "pool": {"height"},
+    "encoder4": {"height", "block"},
+    # Few pixels, and more weights than a core holds: each column of cores takes some of the channels.
+    "bottleneck": {"block"},
+    "decoder4": {"block"},
+    # An upconv follows the stage before it, and its shuffle spreads the pixels by height.
+    "upconv[34]": {"block", "height"},
+    "upconv[12]": {"height"},
+    "decoder[1-3]": {"height"},
+    "conv": {"height"},
+}
+
 # Weights are rounded to the five bits that LoFi multiplies by, so higher fidelity would buy little.
 _FORMATS = {"*": {"fidelity": "LoFi"}, "conv": {"fidelity": "HiFi2"}}
 
 RECIPE = Recipe(
-    # A decoder's concat is twice the size of its skip, and at 480x640 would not stay in L1.
+    # Where ttnn's conv runs, a decoder's concat has to exist, and at 480x640 it would not stay in L1.
     rewrites=(*DEFAULT, "split_concat_conv"),
     formats={"accurate": _FORMATS, "fast": _FORMATS},
     plans=Path(__file__).with_name("plans"),

@@ -10,6 +10,24 @@ from ..common.settings import Settings
 from .media.samples import sample_input
 from .reference import Yolo, check_size
 
+# How the planner shards each stage of YOLOv4 in the shipped plans. To choose otherwise, give `TtYolov4` settings such as
+#     Settings(overrides={"neck.spp": {"shard": "width"}, "down2.down": {"act_block_h": 64}})
+SHARDING = {
+    # Large maps: each core takes a run of pixels, and holds all the weights.
+    "down[1-3]": {"height"},
+    # Middling maps: 3x3 convs split their larger weights over columns of cores, and most 1x1 convs need not.
+    "down4": {"block", "height"},
+    # The smallest maps, with the most weights.
+    "down5": {"block"},
+    "neck.pre": {"block"},
+    "neck.spp": {"block", "height"},  # by block at 320, where there are too few pixels for 64 cores
+    "neck.post": {"block"},
+    # These return to the middling and large maps.
+    "neck.s": {"block", "height"},
+    "head": {"block", "height"},
+    "decode": {"height", "block"},
+}
+
 # bfloat16 has steps of two pixels beyond 256, so boxes are decoded in float32.
 _BOXES = {
     f"decode.*.{layer}": {"dtype": "float32", "weights_dtype": "bfloat16", "fidelity": "HiFi4"}

@@ -159,3 +159,11 @@ def test_eval_puts_the_backend_beside_float32(run, shared_data):
     result = json.loads(run("eval", "unet", patient, "--backend", "emulator", "--json").out)
     assert result["reference_dice"] > 0.75
     assert 0 < abs(result["dice"] - result["reference_dice"]) < 0.005
+
+
+def test_check_shows_what_an_override_changes(run):
+    checked = run("check", *SMALL, "--no-mock", "--set", "0.act_block_h=8")
+    before, after = (line.split() for line in checked.out.partition("What --set changes:")[2].splitlines()[2:4])
+    assert (before[:2], after[:2], after[6]) == (["0", "before"], ["0", "after"], "8")
+    assert before[6] != "8" and "Without --set, n150: L1 peak" in checked.out
+    assert "--set changes" not in run("check", *SMALL, "--no-mock").out
