@@ -15,7 +15,7 @@ _HEADINGS = ("Kind", "Shard", "Cores", "act_block_h", "DRAM slices", "L1 peak", 
 
 def _cells(ported: Ported, choices: Sequence[Choice]) -> dict[str, tuple[object, ...]]:
     """By layer, what stands under `_HEADINGS`."""
-    cells = {}
+    cells: dict[str, tuple[object, ...]] = {}
     for choice in choices:
         op, row, cost = choice.job.op, choice.row, choice.cost
         kind = f"{op.kind} ({kernel})" if (kernel := ported.planning.rows[op.name].kernel) else op.kind

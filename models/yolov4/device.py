@@ -10,7 +10,7 @@ from ..common.settings import Settings
 from .media.samples import sample_input
 from .reference import Yolo, check_size
 
-# How the planner shards each stage of YOLOv4 in the shipped plans. To choose otherwise, give `TtYolov4` settings such as
+# How the planner shards each stage in YOLOv4's shipped plans. To choose otherwise, give `TtYolov4` settings such as
 #     Settings(overrides={"neck.spp": {"shard": "width"}, "down2.down": {"act_block_h": 64}})
 SHARDING = {
     # Large maps: each core takes a run of pixels, and holds all the weights.

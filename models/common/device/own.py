@@ -13,7 +13,8 @@ def as_opened(target: Target, mesh: Any) -> Target:
     from .worker.device import TtnnDevice
 
     facts: dict[str, Any] = TtnnDevice(mesh).facts()
-    return replace(target, **facts | {"l1_bytes": min(target.l1_bytes, facts["l1_bytes"])})
+    facts["l1_bytes"] = min(target.l1_bytes, facts["l1_bytes"])
+    return replace(target, **facts)
 
 
 def runner_on(mesh: Any, program: Program, traced: bool = False, guarded: bool = False) -> Runner:

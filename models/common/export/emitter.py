@@ -148,8 +148,9 @@ class Emitter:
         return self._shared[repr(made)]
 
     def on_host(self, tensors: Sequence[Tensor | None], dtype: str) -> list[Call | None]:
-        arrays = (None if x is None else self.builder.array("weight", x) for x in tensors)
-        return [array and call("tensor_of", array, named(dtype)) for array in arrays]
+        return [
+            None if x is None else call("tensor_of", self.builder.array("weight", x), named(dtype)) for x in tensors
+        ]
 
     # Where tensors lie.
 

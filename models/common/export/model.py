@@ -7,13 +7,13 @@ from torch.utils import _pytree as pytree
 
 from ..device.opening import TRACE_BYTES
 from ..errors import InputError
-from ..port import Ported
+from ..subject import Subject
 from .grayskull import for_grayskull
 from .listing import identifier
 from .script import write_script
 
 
-def export_model(ported: Ported, name: str, weights: str, min_pcc: float, out_dir: Path) -> Path:
+def export_model(ported: Subject, name: str, weights: str, min_pcc: float, out_dir: Path) -> Path:
     """The script runs on the example inputs. For the e150 it is written for tt-metal v0.55."""
     graph, target, inputs = ported.graph, ported.target, ported.example_inputs
     if not graph.layers:

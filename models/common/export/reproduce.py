@@ -11,8 +11,8 @@ from ..machine.machine import Machine
 from ..machine.placement import DRAM, Placement
 from ..pcc.verdict import PRECISION_FLOOR
 from ..planner.lower import Lowering
-from ..port import Ported
 from ..program.program import Program
+from ..subject import Subject
 from .listing import identifier
 from .script import write_script
 
@@ -43,7 +43,7 @@ class _Alone(Lowering):
         return held if held.grid == DRAM else self._network.dram_placement(op.name, held.dtype)
 
 
-def _lower_alone(ported: Ported, name: str) -> tuple[Program, list[str]]:
+def _lower_alone(ported: Subject, name: str) -> tuple[Program, list[str]]:
     """The program of one op, and a description of it and of its inputs."""
     graph, rows = ported.graph, ported.planning.plan().layers
     network, choices = Machine(graph, rows, ported.target, MOVERS), iter(ported.planning.choices)
@@ -60,7 +60,7 @@ def _lower_alone(ported: Ported, name: str) -> tuple[Program, list[str]]:
     return lowering.finish(0), facts
 
 
-def write_reproduction(ported: Ported, op_name: str, out_dir: Path) -> Path:
+def write_reproduction(ported: Subject, op_name: str, out_dir: Path) -> Path:
     """A pytest file that runs one op as the network does, on what the op is given for the example inputs."""
     graph = ported.graph
     if op_name not in (layers := [op.name for op in graph.layers]):

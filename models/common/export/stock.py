@@ -16,10 +16,10 @@ from ..kernels.ttnn_pool.instruction import pool_call
 from ..machine.placement import TILE, Grid, busy_counts, narrow, parts, sharded
 from ..machine.windows import geometry_of
 from ..plans.rows import Row
-from ..port import Ported
 from ..program.calls import DEVICE, LAYOUTS, Named, Once, Variable, call, named
 from ..program.program import Program
 from ..rewrites import apply, folding, legal
+from ..subject import Subject
 from .emitter import MEMORY, Emitter, NoStockOp, Value, padded, padded_weights
 
 # What people do by hand before they call ttnn. Transposed convs stay as they are: ttnn has an op for them.
@@ -40,7 +40,7 @@ _WAITING_SHARE = 0.2  # a larger tensor that waits in L1 pushes later ones down 
 _HALO_GROWTH = 1.3
 
 
-def auto_shard_baseline(ported: Ported) -> tuple[Graph, Program]:
+def auto_shard_baseline(ported: Subject) -> tuple[Graph, Program]:
     """The network in the formats of `ported`, with two exceptions that both make it faster.
 
     Where the plan has ttport's own conv, which always sums in float32, it has the preset's accumulation. And it has

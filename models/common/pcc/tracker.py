@@ -18,9 +18,9 @@ from ..plans.rows import Row
 from ..precision.floor import Floor, accuracies, first_miss
 from ..precision.raising import largest, shares
 from ..precision.sensitivity import Sensitivity
+from ..subject import Subject
 from .advice import Advice, advise, cure
 from .report import ErrorMap, OpReport, OutputReport, Report, Verdict
-from .subject import Subject
 from .verdict import Trial, judge
 
 _MAPPED_OPS = 4

@@ -56,7 +56,7 @@ def tensor_of(
     device: ttnn.MeshDevice | None = None,
     memory: ttnn.MemoryConfig | None = None,
 ) -> ttnn.Tensor:
-    tensor = ttnn.Tensor(np.require(values, requirements="CW"), dtype, layout=layout)
+    tensor = ttnn.Tensor(np.require(values, requirements=["C", "W"]), dtype, layout=layout)
     return tensor if device is None else ttnn.to_device(tensor, device, memory)
 
 

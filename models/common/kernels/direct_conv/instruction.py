@@ -71,7 +71,8 @@ class RunDirectConv(Instruction):
         if stream.shape != (grid.across * pages, page_bytes):
             raise Fault(f"the weights are {list(stream.shape)}, but each column of cores reads {pages} pages")
         arithmetic = Arithmetic(self.compute, stream.view(grid.across, -1), self.weights_dtype, strips_bytes)
-        cores = {place: grid.core(*place, chip.target.columns) for place in np.ndindex(grid.down, grid.across)}
+        places = np.ndindex(grid.down, grid.across)
+        cores = {(down, across): grid.core(down, across, chip.target.columns) for down, across in places}
         gathers, scatters = (
             {place: lists_of(chip[table], core) for place, core in cores.items()}
             for table in (self.gathers, self.scatters)
