@@ -6,8 +6,9 @@ from .common.errors import CheckFailed, DeviceError, InputError, TtportError
 
 if TYPE_CHECKING:
     from .common.port import port
+    from .unet_brain_mri.segmenter import segmenter
 
-__all__ = ["CheckFailed", "DeviceError", "InputError", "TtportError", "port"]
+__all__ = ["CheckFailed", "DeviceError", "InputError", "TtportError", "port", "segmenter"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> Any:
         from .common.port import port
 
         return port
+    if name == "segmenter":
+        from .unet_brain_mri.segmenter import segmenter
+
+        return segmenter
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,23 +4,29 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from ..common.errors import InputError
 from ..common.settings import Settings
 from . import options
+from .segment import Flair, Post, Pre, Threshold, Truth
 
 
 @options.with_settings
 def command(
     settings: Settings,
     model: Annotated[str, Argument(help="unet, yolov4 or yolov4-tiny.")],
-    dataset: Annotated[Path, Argument(help="MRI with _mask files, or COCO annotations and images.", readable=False)],
+    dataset: Annotated[Path, Argument(help="Labelled MRI, or COCO annotations and images.", readable=False)],
     as_json: options.AsJson = False,
     weights: options.Weights = None,
     post_process: Annotated[
         bool, Option(help="Score the UNet's masks as `ttport segment` post-processes them.")
     ] = True,
+    threshold: Threshold = 0.5,
+    flair: Flair = None,
+    pre: Pre = None,
+    post: Post = None,
+    truth: Truth = None,
     size: options.Size = None,
     batch: options.Batch = 1,
 ) -> None:
@@ -33,9 +39,13 @@ def command(
     if model not in MODELS:
         raise InputError(f"There is no metric for '{model}'. Choose from: {', '.join(MODELS)}.")
     if model == "unet":
+        from ..unet_brain_mri.cohort import Cohort
         from ..unet_brain_mri.evaluate import evaluate as dice
+        from ..unet_brain_mri.results.segmentation import Masking
+        from ..unet_brain_mri.scans.grouping import Choices
 
-        result = dice(dataset, weights, shape, batch, settings, post_process)
+        cohort = Cohort(*Choices.parse([dataset], flair, pre, post, truth))
+        result = dice(cohort, weights, shape, batch, settings, Masking(threshold, post_process))
         headings = ["Case", f"Dice, {result['backend']}", "Dice, float32", "Dice between them", "Logit PCC"]
         keys = ("dice", "reference_dice", "mask_dice", "logit_pcc")
         rows = [[case.get("name", "All"), *(f"{case[key]:.5f}" for key in keys)] for case in (*result["cases"], result)]
@@ -51,3 +61,5 @@ def command(
     else:
         print(f"Backend: {result['backend']}. Weights: {result['weights']}.")
         print_table(headings, rows)
+    if result.get("errors"):
+        raise Exit(InputError.exit_code)

@@ -11,8 +11,9 @@ BUNDLED = Path(bundled.__file__).with_name("unet-lgg.safetensors")
 
 
 def load_unet(weights: str | None) -> UNet:
-    """The UNet in eval mode: the bundled checkpoint, the authors' ("official"), or a .pt or .safetensors file."""
-    path = BUNDLED if weights is None else published("unet") if weights == "official" else Path(weights)
+    """The UNet in eval mode: the "bundled" checkpoint, the authors' ("official"), or a .pt or .safetensors file."""
+    weights = weights or "bundled"
+    path = BUNDLED if weights == "bundled" else published("unet") if weights == "official" else Path(weights)
     unet = UNet()
     load_state(unet, read_state(path), path, "the brain-MRI UNet")
     return unet.eval()

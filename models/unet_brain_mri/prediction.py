@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ..common.errors import CheckFailed
 from ..common.frames import Streaming, progress, run_batched
-from .results.lesions import Dropped, cleaned_mask, plain_mask
 from .scans.processing import Framing
 from .scans.scan import Scan
 
@@ -27,26 +26,15 @@ Result = tuple[Slice, Tensor]  # With its logits, [1, height, width].
 
 
 class Volume:
-    """A scan's probabilities, gathered a slice at a time."""
+    """A scan's upright probabilities in 255ths, gathered a slice at a time."""
 
     def __init__(self, scan: Scan) -> None:
-        self._scan = scan
-        self._probability = scan.upright(np.zeros(scan.grid, dtype=np.uint8))
+        self.levels = np.zeros(scan.upright(scan.flair).shape, dtype=np.uint8)
 
     def add(self, result: Result) -> Result:
         one, logits = result
-        self._probability[one.index] = one.framing.probability(logits)
+        self.levels[one.index] = one.framing.probability(logits)
         return result
-
-    def mask(self, post_process: bool) -> tuple[np.ndarray, list[Dropped]]:
-        """The mask on the scan's grid, and the lesions that post-processing dropped from it."""
-        mask = np.zeros(self._scan.grid, dtype=bool)
-        upright, dropped = self._scan.upright(mask), list[Dropped]()
-        if post_process:
-            upright[:], dropped = cleaned_mask(self._probability, self._scan.spacing())
-        else:
-            upright[:] = plain_mask(self._probability)
-        return mask, dropped
 
 
 def predict(

@@ -7,15 +7,15 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from .reference import SIZE
-from .scans.cases import read_scans, refuse
-from .scans.discovery import find_cases
+from .scans.cases import read_scans
+from .scans.grouping import find_cases
 from .scans.processing import Framing
 from .scans.scan import Scan
 
 
 def sample_input(path: Path | None, size: tuple[int, int] = SIZE) -> Tensor:
     """[1, 3, height, width]: of the first case at `path`, the slice with most tumour if known, else the middle one."""
-    scan = phantom() if path is None else next(read_scans(find_cases([path], refuse)))
+    scan = phantom() if path is None else next(read_scans(find_cases([path])))
     index = len(scan.upright(scan.flair)) // 2
     if scan.truth is not None and scan.truth.max() > 0:
         index = int((scan.upright(scan.truth) > 0).sum(axis=(1, 2)).argmax())
@@ -51,4 +51,5 @@ def phantom(seed: int = 0) -> Scan:
     for region, brightness in tissues:
         image[:, region] = np.array(brightness)[:, None]
     image = gaussian_filter(image, (0, 1.1, 1.1)) * (1 + 0.03 * texture(3)) + random.normal(0, 0.008, image.shape)
-    return Scan("phantom", (255 * image.clip(0, 1)).astype(np.uint8)[:, None], [Path("phantom.png")])
+    file = Path("phantom.png")
+    return Scan("phantom", (255 * image.clip(0, 1)).astype(np.uint8)[:, None], [file], pages={file: [0]})

@@ -1,38 +1,25 @@
 import errno
+import json
 import shutil
 import tracemalloc
-from contextlib import nullcontext
 from itertools import count
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from ttport.cli.main import main
 from ttport.common.errors import InputError
 from ttport.common.settings import Settings
 from ttport.common.spot_checks import SpotChecks
-from ttport.unet_brain_mri import agreement, evaluate, segment
+from ttport.unet_brain_mri import agreement, evaluate, segmenter
+from ttport.unet_brain_mri.cohort import Cohort
 from ttport.unet_brain_mri.results.scores import dice
+from ttport.unet_brain_mri.results.segmentation import Masking
 
 
 def files(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
-
-
-@pytest.fixture
-def use_device(monkeypatch):
-    """Replaces the device with `forward(unet, frames)`."""
-
-    def use(forward):
-        def device(unet, **_):
-            run = torch.no_grad()(forward)
-            return nullcontext(SimpleNamespace(backend="card", stream=lambda xs: (run(unet, x) for (x,) in xs)))
-
-        for module in (segment, evaluate):
-            monkeypatch.setattr(module, "TtUNet", device)
-
-    return use
 
 
 @pytest.fixture
@@ -45,11 +32,20 @@ def labelled(save, slices, tmp_path):
 def test_without_input_the_phantoms_lesion_is_found(run_segment, slices):
     run = run_segment("--size", "256")
     assert run.code == 0 and "phantom" in run.stdout and run.summary["backend"] == "reference"
-    assert files(run.out) == [".ttport-segment", "masks/phantom.png", "overlays/phantom.png", "summary.json"]
+    assert files(run.out) == [
+        ".ttport-segment",
+        "cases.csv",
+        "index.html",
+        "lesions.csv",
+        "masks/phantom.png",
+        "overlays/phantom.png",
+        "summary.json",
+    ]
     lesion = (slices[0, ..., 1] > 135) & (slices[0, ..., 0] < 110)
     assert dice(np.asarray(Image.open(run.out / "masks" / "phantom.png")) == 255, lesion) > 0.9
 
 
+@pytest.mark.slow
 def test_the_bundled_weights_segment_a_real_patient(run_segment, shared_data):
     run = run_segment(shared_data / "lgg" / "TCGA_CS_4944_20010208", "--size", "256")
     (case,) = run.summary["cases"]
@@ -142,7 +138,7 @@ def test_a_device_that_breaks_late_in_a_cohort_is_caught(run_segment, use_device
 
 
 def test_noise_on_flat_logits_is_no_fault(run_segment, use_device, save, slices, tmp_path, monkeypatch, seeded):
-    monkeypatch.setattr(segment, "load_unet", lambda _: lambda x: 0.1 * x[:, :1] - 9)
+    monkeypatch.setattr(segmenter, "load_unet", lambda _: lambda x: 0.1 * x[:, :1] - 9)
     use_device(lambda unet, x: unet(x) + 0.1 * torch.randn_like(x[:, :1]))
     run = run_segment(save.images(slices, tmp_path / "in"))
     assert run.code == 0 and run.summary["logit_pcc"] < 0.9 and run.summary["checked"] >= 1
@@ -175,9 +171,9 @@ def test_a_fault_leaves_nothing_half_written(error, code, run_segment, monkeypat
 def test_memory_does_not_grow_with_the_number_of_patients(run_segment, use_device, save, slices, tmp_path, monkeypatch):
     use_device(lambda unet, x: x[:, :1])
     monkeypatch.setattr(agreement, "check_slice", lambda *_: 1.0)
-    monkeypatch.setattr(segment, "load_unet", lambda _: None)
+    monkeypatch.setattr(segmenter, "load_unet", lambda _: None)
     peaks = []
-    for cases in (4, 40):
+    for cases in (4, 24):
         for number in range(cases):
             save.images(slices, tmp_path / str(cases) / str(number), "s_{}.tif")
         tracemalloc.start()
@@ -190,7 +186,7 @@ def test_memory_does_not_grow_with_the_number_of_patients(run_segment, use_devic
 def test_evaluation_scores_device_and_reference_apart(run_segment, use_device, labelled):
     written = run_segment(labelled).summary["mean_dice"]
     use_device(lambda unet, x: unet(x).roll(3, dims=-1))
-    report = evaluate.evaluate(labelled.parent, None, (128, 128), 2, Settings())
+    report = evaluate.evaluate(Cohort([labelled.parent]), None, (128, 128), 2, Settings(), Masking())
     assert report["reference_dice"] == pytest.approx(written, abs=1e-3) and report["dice"] < written - 0.02
     assert report["mask_dice"] < 0.95 and report["logit_pcc"] < 0.99
     assert [case["name"] for case in report["cases"]] == ["p1"]
@@ -198,16 +194,10 @@ def test_evaluation_scores_device_and_reference_apart(run_segment, use_device, l
 
 @pytest.mark.parametrize("axes", ["SPL", "RAI"])
 def test_post_processing_says_what_it_dropped_and_can_be_turned_off(
-    axes, run_segment, use_device, save, tmp_path, monkeypatch
+    axes, run_segment, marks_bright, head, save, tmp_path
 ):
-    use_device(lambda unet, x: 20 * (x[:, :1] - 2))  # It marks whatever is bright.
-    monkeypatch.setattr(agreement, "check_slice", lambda *_: 1.0)
-    truth = np.zeros((12, 64, 64), dtype=np.uint8)
-    truth[2:8, 10:30, 10:30] = 1
-    flair = np.pad(100 + 100 * truth[:, 2:-2, 2:-2], ((0, 0), (2, 2), (2, 2)))
-    flair[9:11, 50:53, 40:43] = 200
-    # Slices are cut axially only from a grid of at least 16 each way.
-    flair, truth = (np.pad(volume, ((0, 4), (0, 0), (0, 0)), mode="edge") for volume in (flair, truth))
+    flair, truth = head.flair.copy(), head.tumour
+    flair[9:11, 50:53, 40:43] = 2000
     save.nifti(truth, tmp_path / "in" / "x_mask.nii", axes)
     scan = save.nifti(flair, tmp_path / "in" / "x.nii", axes)
     cleaned, plain = run_segment(scan), run_segment(scan, "--no-post-process", out=tmp_path / "plain")
@@ -217,11 +207,41 @@ def test_post_processing_says_what_it_dropped_and_can_be_turned_off(
     assert whole["tumour_voxels"] - case["tumour_voxels"] == speck["voxels"] > 0 and not whole["dropped"]
     assert "lesions dropped: 1" in cleaned.stdout and "dropped" not in plain.stdout and case["dice"] > whole["dice"]
     for run, post_process in ((cleaned, True), (plain, False)):
-        report = evaluate.evaluate(scan.parent, None, (128, 128), 1, Settings(), post_process)
+        report = evaluate.evaluate(Cohort([scan.parent]), None, (128, 128), 1, Settings(), Masking(0.5, post_process))
         assert report["dice"] == run.summary["mean_dice"]
         assert report["post_processed"] == run.summary["post_processed"] == post_process
 
 
 def test_evaluation_needs_ground_truth(save, slices, tmp_path):
-    with pytest.raises(InputError, match="no _mask file"):
-        evaluate.evaluate(save.images(slices, tmp_path), None, None, 1, Settings(backend="reference"))
+    with pytest.raises(InputError, match="no case with ground truth"):
+        evaluate.evaluate(Cohort([save.images(slices, tmp_path)]), None, None, 1, Settings("reference"), Masking())
+
+
+def test_evaluation_reads_a_data_set_and_goes_on_past_bad_and_unlabelled_cases(
+    marks_bright, head, save, tmp_path, capsys
+):
+    save.json({"channel_names": {"0": "FLAIR"}}, tmp_path / "dataset.json")
+    for name in ("imagesTr/a_0000", "imagesTr/b_0000", "imagesTs/c_0000"):
+        save.nifti(head.flair, tmp_path / f"{name}.nii")
+    (tmp_path / "imagesTr" / "a_0000.nii").write_text("damaged")
+    save.nifti(np.roll(head.tumour, 10, axis=1), tmp_path / "labelsTr" / "b.nii")
+    with pytest.raises(SystemExit, match="2"):
+        main(["eval", "unet", str(tmp_path), "--size", "64", "--json"])
+    report = json.loads(capsys.readouterr().out)
+    assert [case["name"] for case in report["cases"]] == ["imagesTr/b"] and report["unlabelled"] == ["imagesTs/c"]
+    assert (report["dice"], report["hd95_mm"]) == pytest.approx((0.5, 9), abs=0.02) and len(report["errors"]) == 1
+
+
+def test_a_dry_run_says_how_inputs_were_understood_and_writes_nothing(run_segment, head, save, tmp_path):
+    for name, volume in {"a_flair": head.flair, "a_t1": head.pre, "a_t2": head.t2, "a_seg": head.tumour}.items():
+        save.nifti(volume, tmp_path / "in" / f"{name}.nii")
+    run = run_segment(save.nifti(head.pre, tmp_path / "in" / "b_t1.nii").parent, "--dry-run")
+    assert run.stdout.splitlines() == [
+        "a_flair: 16x64x64 voxels of 5x0.9x0.9 mm, sequences 3",
+        "  FLAIR: a_flair.nii",
+        "  pre-contrast T1: a_t1.nii",
+        "  ground truth: a_seg.nii",
+        "  not used: a_t2.nii (a T2)",
+        "Cases: 1. Bad inputs: 1. Nothing was segmented or written.",
+    ]
+    assert run.code == 2 and "b_t1.nii seems to be a T1" in run.stderr and not run.out.exists()

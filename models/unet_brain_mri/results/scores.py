@@ -4,15 +4,39 @@ from collections.abc import Iterable
 from statistics import fmean
 
 import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
 
 from ..scans.scan import UNLABELLED
+
+_Count = int | np.integer
 
 
 def dice(mask: np.ndarray, truth: np.ndarray) -> float:
     """Over the labelled voxels of `truth`. Two empty masks agree perfectly."""
     found, wanted = mask & (truth != UNLABELLED), truth > 0
-    total = np.count_nonzero(found) + np.count_nonzero(wanted)
-    return 2 * np.count_nonzero(found & wanted) / total if total else 1.0
+    return dice_of(*(np.count_nonzero(voxels) for voxels in (found & wanted, found, wanted)))
+
+
+def dice_of(both: _Count, found: _Count, wanted: _Count) -> float:
+    return float(2 * both / (found + wanted)) if found + wanted else 1.0
+
+
+def surface(mask: np.ndarray) -> np.ndarray:
+    """The voxels of `mask` that share a face with a voxel outside it. A lone slice's surface is its outline."""
+    faces = ndimage.generate_binary_structure(mask.ndim, 1)
+    along = tuple(slice(1, 2) if side == 1 else slice(None) for side in mask.shape)
+    return mask & ~ndimage.binary_erosion(mask, faces[along])
+
+
+def hd95(one: np.ndarray, other: np.ndarray) -> float | None:
+    """Of two surfaces, as [points, 3]: the 95th percentile of the distances from each to the other, whichever is more.
+
+    None if either is empty.
+    """
+    if not len(one) or not len(other):
+        return None
+    return max(float(np.percentile(KDTree(b).query(a)[0], 95)) for a, b in ((one, other), (other, one)))
 
 
 def mean(scores: Iterable[float | None]) -> float | None:

@@ -1,154 +1,190 @@
-"""Volumes held as DICOM series, one slice per file or enhanced multi-frame."""
+"""Reading a DICOM series as a volume: one slice per file, enhanced multi-frame, or a Siemens mosaic.
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+The geometry is worked out here and not by SimpleITK, whose series reader spreads the slices evenly when some are
+missing and leaves a mosaic as one picture.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom.dataset import Dataset
 
 from ...common.errors import InputError
-from .scan import Reject, Scan, check_affine, check_shape, check_values, reading, skipping
+from . import dicom_codecs
+from .scan import LPS_TO_RAS, Reject, Scan, check_affine, check_shape, check_values, reading, skipping, volume_of_voxel
 
-SUFFIXES = (".dcm", ".dicom", ".ima")
+AXIAL = np.array([1.0, 0, 0, 0, 1, 0])
 
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-_AXIAL = (1, 0, 0, 0, 1, 0)
-
-
-@dataclass(frozen=True)
-class Series:
-    number: str
-    description: str
-    files: list[Path]
-
-    def __str__(self) -> str:
-        return f"  {self.number}: {self.description or 'no description'} ({len(self.files)} files)"
+_JITTER = 0.2  # Of the spacing. Headers round their positions.
+_SLICES_IN_MOSAIC = (0x0019, 0x100A)
 
 
 @dataclass(frozen=True)
-class _Slice:
+class Frame:
     file: Path
+    index: int  # Within its file.
     pixels: np.ndarray  # [channels, rows, columns]
     instance: int
-    position: Any
-    orientation: Any
-    spacing: Any
+    position: np.ndarray | None
+    orientation: np.ndarray
+    spacing: np.ndarray | None
     thickness: float
 
+    @property
+    def normal(self) -> np.ndarray:
+        return np.cross(*self.orientation.reshape(2, 3))
 
-def list_series(files: Sequence[Path], reject: Reject) -> list[Series]:
-    """The image series among `files`. Reports, indexes and other objects without pixels are left out."""
-    found: dict[str, Series] = {}
-    others = 0
-    for path in files:
-        with skipping(reject), reading(path, "DICOM file"):
-            header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
-            if "Rows" in header:
-                series = Series(str(header.get("SeriesNumber") or "0"), str(header.get("SeriesDescription", "")), [])
-                found.setdefault(str(header.get("SeriesInstanceUID")), series).files.append(path)
-            elif "Image Storage" in header.file_meta.MediaStorageSOPClassUID.name:
-                raise EOFError
-            else:
-                others += 1
-    if others == len(files):
-        raise InputError(f"{files[0]} is DICOM, but holds no image.")
-    return sorted(found.values(), key=lambda series: series.number.zfill(12))
+    def affine(self, step: np.ndarray) -> np.ndarray:
+        """From [slice, row, column] to RAS+ millimetres, for slices that start with this one and lie `step` apart."""
+        across, down = self.orientation.reshape(2, 3)
+        height, width = (1, 1) if self.spacing is None else self.spacing
+        origin = np.zeros(3) if self.position is None else self.position
+        lps = np.vstack([np.column_stack([step, down * height, across * width, origin]), [0, 0, 0, 1]])
+        return check_affine(self.file, LPS_TO_RAS @ lps)
 
 
-def identify(path: Path) -> tuple[str, str]:
-    """The UIDs of a file's study and series. Empty where unknown: damage is reported when the file is read."""
-    with suppress(InputError), reading(path, "DICOM file"):
-        header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
-        return str(header.get("StudyInstanceUID", "")), str(header.get("SeriesInstanceUID", ""))
-    return "", ""
+def read_header(path: Path) -> Dataset:
+    return pydicom.dcmread(path, stop_before_pixels=True, force=True)
 
 
-def choose_series(folder: Path, series: Sequence[Series], choice: str) -> Series:
-    """The series with the number or description `choice`, else the one whose description contains it."""
-    text = choice.casefold()
-    exact = [one for one in series if text and text in (one.number, one.description.casefold())]
-    matches = exact or [one for one in series if not text.isdigit() and text in one.description.casefold()]
-    if len(matches) == 1:
-        return matches[0]
-    matching = f", of which {len(matches)} match '{choice}'" if choice else ""
-    raise InputError(
-        f"{folder} holds {len(series)} DICOM series{matching}. Choose the FLAIR by number or description with "
-        "--flair, and add --pre and --post if you have them.\n" + "\n".join(map(str, series))
-    )
+def numbers(data: Dataset, keyword: str, frame: int = 0) -> np.ndarray | None:
+    """An enhanced file keeps an attribute in the frame's own group or the shared one; a classic file at the top."""
+    groups = [*data.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]]
+    groups += data.get("SharedFunctionalGroupsSequence", [])
+    items = [item for group in groups for element in group if element.VR == "SQ" for item in element.value]
+    values = (item.get(keyword) for item in (*items, data))
+    return next((np.array(value, dtype=float) for value in values if value not in (None, "")), None)
 
 
-def read_series(name: str, series: Series, reject: Reject) -> Scan | None:
+def read_series(name: str, files: Sequence[Path], reject: Reject) -> Scan | None:
     """Slices in order of position, else of instance number. None if every file was rejected."""
-    slices: list[_Slice] = []
-    folder = series.files[0].parent
-    for path in series.files:
+    frames: list[Frame] = []
+    folder = files[0].parent
+    for path in files:
         with skipping(reject):
-            slices += _read_slices(path)
-        if slices:
-            check_shape(folder, (len(slices), *slices[0].pixels.shape))
-    if not slices:
+            frames += read_frames(path)
+        if frames:
+            check_shape(folder, (len(frames), *frames[0].pixels.shape))
+    if not frames:
         return None
-    first = slices[0]
-    if any(s.pixels.shape != first.pixels.shape or not np.allclose(s.orientation, first.orientation, atol=1e-2)
-           for s in slices):  # fmt: skip
-        raise InputError(f"{folder}: the slices of series {series.number} differ in size or orientation.")
-    across, down = first.orientation.reshape(2, 3)
-    normal = np.cross(across, down)
-    located = all(s.position is not None for s in slices)
-    slices.sort(key=lambda s: s.position @ normal if located else s.instance)
-    step, even = normal * (first.thickness or 1), bool(first.thickness)
-    if located and len(slices) > 1:
-        steps = np.diff([s.position for s in slices], axis=0)
-        if (steps @ normal).min() < 1e-3:
-            raise InputError(
-                f"{folder}: series {series.number} has several slices at one position. "
-                "Keep one echo, time point or copy of each."
-            )
-        step = steps.mean(axis=0)
-        even = np.allclose(steps, step, atol=0.1 * float(np.linalg.norm(step)))
-    height, width = (1, 1) if first.spacing is None else first.spacing
-    lps = np.eye(4)
-    lps[:3] = np.column_stack([step, down * height, across * width, slices[0].position if located else np.zeros(3)])
-    affine = check_affine(first.file, _LPS_TO_RAS @ lps)
-    voxel_ml = abs(np.linalg.det(affine)) / 1000 if even and first.spacing is not None else None
-    return Scan(name, np.stack([s.pixels for s in slices], axis=1), [s.file for s in slices], affine, voxel_ml)
+    first = frames[0]
+    for frame in frames:
+        if frame.pixels.shape != first.pixels.shape or np.abs(frame.orientation - first.orientation).max() > 1e-2:
+            raise InputError(f"{folder}: the slices of {first.file.name}'s series differ in size or orientation.")
+    places, warnings = np.arange(len(frames), dtype=float), list[str]()
+    if len(frames) > 1 and all(frame.position is not None for frame in frames):
+        frames.sort(key=lambda frame: float(np.asarray(frame.position) @ first.normal))
+        positions = np.array([frame.position for frame in frames])
+        places, warnings = _places(folder, positions @ first.normal)
+        step, measured = (positions[-1] - positions[0]) / places[-1], True
+    else:
+        frames.sort(key=lambda frame: frame.instance)
+        step, measured = first.normal * (first.thickness or 1), bool(first.thickness)
+    check_shape(folder, (round(places[-1]) + 1, *first.pixels.shape))
+    affine = frames[0].affine(step)
+    voxel_ml = volume_of_voxel(affine) if measured and first.spacing is not None else None
+    pages: dict[Path, list[int]] = {frame.file: [] for frame in frames}
+    for frame, place in sorted(zip(frames, places, strict=True), key=lambda pair: pair[0].index):
+        pages[frame.file].append(round(place))
+    voxels = np.stack(list(_evenly_spaced(frames, places)), axis=1)
+    return Scan(name, voxels, list(pages), affine, voxel_ml, format="dicom", pages=pages, warnings=warnings)
 
 
-def _read_slices(path: Path) -> list[_Slice]:
+def _places(folder: Path, depths: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Where slices at these depths lie on an evenly spaced grid, and a warning if they do not fill it."""
+    gaps = np.diff(depths)
+    if gaps.min() < 1e-3:
+        raise InputError(
+            f"{folder}: a series has several slices at one position. Keep one echo, time point or copy of each."
+        )
+    spacing = float(np.median(gaps[gaps < 1.5 * gaps.min()]))
+    steps = (gaps / spacing).round()
+    if np.abs(gaps / spacing - steps).max() <= _JITTER and spacing >= np.median(gaps) / 4:
+        missing = int(steps.sum()) - len(steps)
+        warning = (
+            f"{missing} of {missing + len(depths)} slices are missing, and were interpolated from their neighbours. "
+            f"The widest gap is {gaps.max():.1f} mm, where slices are {spacing:.1f} mm apart."
+        )
+        return np.concatenate([[0], steps.cumsum()]), [warning] if missing else []
+    extent = depths[-1] - depths[0]
+    count = round(extent / max(spacing, float(np.median(gaps)) / 4))
+    warning = (
+        f"Slices are unevenly spaced, {gaps.min():.1f} to {gaps.max():.1f} mm apart, and were resampled to "
+        f"{extent / count:.1f} mm."
+    )
+    return (depths - depths[0]) / extent * count, [warning]
+
+
+def _evenly_spaced(frames: Sequence[Frame], places: np.ndarray) -> Iterator[np.ndarray]:
+    for between in np.interp(np.arange(round(places[-1]) + 1), places, np.arange(len(frames))):
+        below, share = int(between), np.float32(between % 1)
+        pixels = frames[below].pixels
+        yield pixels + share * (frames[below + 1].pixels - pixels) if share else pixels
+
+
+def read_frames(path: Path) -> list[Frame]:
+    dicom_codecs.register()
     with reading(path, "DICOM image"):
         data = pydicom.dcmread(path, force=True)
         data.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
-        if data.get("Modality", "MR") not in ("MR", "OT", "SC"):
-            raise InputError(f"{path} is not an MR image.")
         shape = (int(data.get("NumberOfFrames") or 1), data.Rows, data.Columns, data.get("SamplesPerPixel", 1))
         check_shape(path, shape)
-        frames = check_values(path, np.moveaxis(data.pixel_array.reshape(shape), -1, 1))
-        return [_slice(path, data, index, pixels) for index, pixels in enumerate(frames)]
+        try:
+            pydicom.pixels.get_decoder(syntax := data.file_meta.TransferSyntaxUID)
+        except NotImplementedError:
+            raise InputError(f"{path} is compressed as {syntax.name}, which cannot be decoded.") from None
+        stored = check_values(path, np.moveaxis(data.pixel_array.reshape(shape), -1, 1))
+        if is_mosaic(data):
+            return _tiles(_frame(path, data, 0, stored[0]), data)
+        return [_frame(path, data, index, pixels) for index, pixels in enumerate(stored)]
 
 
-def _slice(path: Path, data: Dataset, index: int, pixels: np.ndarray) -> _Slice:
-    groups = [*data.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1]]
-    groups += data.get("SharedFunctionalGroupsSequence", [])
-    sources = [item for group in groups for element in group if element.VR == "SQ" for item in element.value]
+def _frame(path: Path, data: Dataset, index: int, pixels: np.ndarray) -> Frame:
+    def number(keyword: str, default: float) -> float:
+        return default if (value := numbers(data, keyword, index)) is None else float(value)
 
-    def field(keyword: str, default: Any = None) -> Any:
-        """An enhanced file keeps these in the frame's own group or the shared one; a classic file at the top."""
-        values = (source.get(keyword) for source in (*sources, data))
-        value = next((value for value in values if value not in (None, "")), default)
-        return None if value is None else np.array(value, dtype=float)
-
-    scaled = pixels.astype(np.float32) * float(field("RescaleSlope", 1)) + float(field("RescaleIntercept", 0))
-    stacked = int(data.get("NumberOfFrames") or 1) > 1 and not groups  # Its one position is only the first frame's.
-    return _Slice(
+    scaled = pixels.astype(np.float32) * number("RescaleSlope", 1) + number("RescaleIntercept", 0)
+    # Without functional groups, a file's one position is only its first frame's.
+    stacked = int(data.get("NumberOfFrames") or 1) > 1 and "PerFrameFunctionalGroupsSequence" not in data
+    orientation = numbers(data, "ImageOrientationPatient", index)
+    spacing = numbers(data, "PixelSpacing", index)
+    position = None if stacked and index else numbers(data, "ImagePositionPatient", index)
+    return Frame(
         path,
+        index,
         -scaled if data.get("PhotometricInterpretation") == "MONOCHROME1" else scaled,
-        int(field("InstanceNumber", 0)),
-        None if stacked else field("ImagePositionPatient"),
-        field("ImageOrientationPatient", _AXIAL),
-        field("PixelSpacing"),
-        abs(float(field("SpacingBetweenSlices", field("SliceThickness", 0)))),
+        int(number("InstanceNumber", 0)),
+        None if position is None else position.reshape(3),
+        AXIAL if orientation is None else orientation.reshape(6),
+        None if spacing is None else spacing.reshape(2),
+        abs(number("SpacingBetweenSlices", number("SliceThickness", 0))),
     )
+
+
+def is_mosaic(data: Dataset) -> bool:
+    return "MOSAIC" in data.get("ImageType", ())
+
+
+def _tiles(whole: Frame, data: Dataset) -> list[Frame]:
+    """The slices of a mosaic, which nibabel knows how to place."""
+    from nibabel.nicom import csareader, dicomwrappers  # Its import warns, so it is done inside `reading`.
+
+    private = csareader.get_csa_header(data)
+    count = csareader.get_n_mosaic(private) if private else None
+    if not count and _SLICES_IN_MOSAIC in data:
+        value = data[_SLICES_IN_MOSAIC].value
+        count = int.from_bytes(value, "little") if isinstance(value, bytes) else int(value)
+    if not count:
+        raise InputError(f"{whole.file} is a Siemens mosaic without the private tags that count its slices.")
+    mosaic = dicomwrappers.MosaicWrapper(data, private, count)
+    rows, columns, _ = mosaic.image_shape
+    frames = []
+    for index in range(count):
+        row, column = divmod(index, mosaic.mosaic_size)
+        pixels = whole.pixels[:, row * rows : (row + 1) * rows, column * columns : (column + 1) * columns]
+        position = mosaic.image_position + index * whole.thickness * mosaic.slice_normal
+        frames.append(replace(whole, index=index, pixels=pixels, position=position))
+    return frames

@@ -11,9 +11,13 @@ import tifffile
 from PIL import Image, ImageOps
 
 from ...common.errors import InputError
+from .appearance import are_neighbours
 from .scan import MAX_SIDE, Reject, Scan, check_shape, check_values, reading, skipping
+from .sources import split_number
 
-SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp")
+# Formats for pictures, which come as collections far more often than as volumes. Other files need more evidence.
+_PICTURES = (".jpg", ".jpeg", ".webp")
+_MIN_COLLECTION = 8
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # `reading` reports damage, once.
 
@@ -28,27 +32,42 @@ def read_pages(path: Path) -> np.ndarray:
     return check_values(path, np.moveaxis(pages[..., :channels], -1, 0))
 
 
-def read_images(name: str, files: Sequence[Path], reject: Reject) -> Iterator[Scan]:
-    """Files of one size and depth stack into a volume, in the order given. A multi-page file is its own volume."""
+def read_images(name: str, files: Sequence[Path], reject: Reject, check_neighbours: bool = True) -> Iterator[Scan]:
+    """Files of one size and depth stack into a volume, in the order given, unless they show unrelated slices.
+
+    A multi-page file is its own volume.
+    """
     stacks: dict[object, list[tuple[Path, np.ndarray]]] = defaultdict(list)
     for path in files:
         with skipping(reject):
             pages = read_pages(path)
             if pages.shape[1] > 1:
-                yield Scan(_part(name, path, len(files)), pages, [path] * pages.shape[1])
+                yield Scan(_part(name, path, len(files)), pages, [path], pages={path: list(range(pages.shape[1]))})
                 continue
             stacks[pages.shape[2:], pages.dtype].append((path, pages))
         for stack in stacks.values():
             check_shape(path.parent, (len(stack), *np.delete(stack[0][1].shape, 1)))
     for stack in stacks.values():
         paths, slices = zip(*stack, strict=True)
+        doubtful = check_neighbours and (paths[0].suffix.lower() in _PICTURES or len(paths) >= _MIN_COLLECTION)
+        if doubtful and not are_neighbours([pages[len(pages) // 2, 0] for pages in slices]):
+            yield from (Scan(f"{name}/{path.stem}", pages, [path], pages={path: [0]}) for path, pages in stack)
+            continue
         shape = max(pages.shape for pages in slices)
         voxels = np.concatenate([np.broadcast_to(pages, shape) for pages in slices], axis=1)
-        yield Scan(_part(name, paths[0], len(stacks)), voxels, list(paths))
+        places = {path: [index] for index, path in enumerate(paths)}
+        yield Scan(_part(name, paths[0], len(stacks)), voxels, list(paths), pages=places, warnings=_gaps(paths))
 
 
 def _part(name: str, first: Path, parts: int) -> str:
     return name if parts == 1 else f"{name}/{first.stem}"
+
+
+def _gaps(paths: Sequence[Path]) -> list[str]:
+    """A warning if the files' numbers skip some. Every second or tenth number is no gap."""
+    steps = np.diff([split_number(path)[1] or 0 for path in paths]).tolist()
+    skips = [path.name for path, step in zip(paths, steps, strict=False) if step > min(steps)]
+    return [f"The slices' numbers have {len(skips)} gaps, the first after {skips[0]}."] if skips else []
 
 
 def _picture(path: Path) -> np.ndarray:

@@ -4,8 +4,9 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from nibabel import orientations
@@ -20,6 +21,7 @@ UNLABELLED = -1
 
 # The training data: axial slices from the neck up, eyes at the top, the patient's left on the right.
 _TRAINED_AXES = orientations.axcodes2ornt("SPL")
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # DICOM and ITK count to the left and back. It is its own inverse.
 _UNCHANGED = orientations.axcodes2ornt("RAS")
 
 # A typical clinical scan: its field of view, its slice spacing, and the height that more slices divide among them.
@@ -27,6 +29,7 @@ _FIELD_MM, _SLICE_MM, _HEAD_MM = 240.0, 5.0, 170.0
 
 # Called with each bad input that a run goes on without.
 Reject = Callable[[InputError], None]
+Format = Literal["image", "volume", "dicom"]
 
 
 @dataclass
@@ -35,11 +38,16 @@ class Scan:
 
     name: str
     voxels: np.ndarray
-    files: list[Path]  # The file of each index along the grid's first axis, or the one NIfTI file.
+    files: list[Path]  # The FLAIR's.
     affine: np.ndarray | None = None  # Grid index to RAS+ millimetres.
     voxel_ml: float | None = None
     nifti: Nifti1Image | None = None
     truth: np.ndarray | None = None  # On the grid: 1, 0 or UNLABELLED.
+    format: Format = "image"
+    # For files of slices: where each file's frames lie along the grid's first axis. A missing slice has no file.
+    pages: dict[Path, list[int]] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)  # What each role was filled with, and what was left.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -49,18 +57,22 @@ class Scan:
     def flair(self) -> np.ndarray:
         return self.voxels[len(self.voxels) // 2]
 
-    def pages(self) -> dict[Path, list[int]]:
-        """Each file's indices along the grid's first axis."""
-        pages: dict[Path, list[int]] = {}
-        for index, file in enumerate(self.files):
-            pages.setdefault(file, []).append(index)
-        return pages
+    @property
+    def sequences(self) -> int:
+        """1 if FLAIR stands in for both T1s, as in a grey picture saved in colour, else 3."""
+        return 1 if all(np.array_equal(other, self.flair) for other in self.voxels[::2]) else 3
 
     def upright(self, array: np.ndarray) -> np.ndarray:
         """A view of [..., *grid] as [..., slice, row, column], turned like the training data. Writes go through."""
         turn = self._turn()
-        flipped = np.flip(array, [axis - 3 for axis in range(3) if turn[axis, 1] < 0])
+        flipped = np.flip(array, tuple(axis - 3 for axis in range(3) if turn[axis, 1] < 0))
         return np.moveaxis(flipped, range(-3, 0), turn[:, 0].astype(int) - 3)
+
+    def stored(self, upright: np.ndarray) -> np.ndarray:
+        """The inverse of `upright`."""
+        turn = self._turn()
+        moved = np.moveaxis(upright, turn[:, 0].astype(int) - 3, range(-3, 0))
+        return np.flip(moved, tuple(axis - 3 for axis in range(3) if turn[axis, 1] < 0))
 
     def pixel(self) -> tuple[float, float]:
         """The height and width of an upright slice's pixels."""
@@ -103,10 +115,16 @@ def check_affine(path: Path, affine: np.ndarray) -> np.ndarray:
     return affine
 
 
+def volume_of_voxel(affine: np.ndarray) -> float:
+    """In millilitres."""
+    return float(abs(np.linalg.det(affine))) / 1000
+
+
 def check_values(path: Path, array: np.ndarray) -> np.ndarray:
     if array.dtype.kind not in "buif" or not array.size:
         raise InputError(f"{path} does not hold a magnitude image: it has {array.size} values of type {array.dtype}.")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
+    # Written so that NaN fails. Some tools mark missing values with the largest float, which no sum survives.
+    if array.dtype.kind == "f" and not -1e30 < float(array.min()) <= float(array.max()) < 1e30:
         raise InputError(f"{path} holds NaN or infinite values. Replace them, for instance with 0.")
     return array
 
@@ -126,6 +144,11 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror or 'no access'}.") from None
     except Exception:  # Decoders raise nearly anything on a damaged file.
         raise InputError(f"{path} is not a readable {what}: it is corrupt, truncated or in another format.") from None
+
+
+def refuse(error: InputError) -> None:
+    """A `Reject` for callers that cannot go on without every input."""
+    raise error
 
 
 @contextmanager

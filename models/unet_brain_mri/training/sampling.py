@@ -1,6 +1,6 @@
 """Drawing training batches, with more of the tumour-free slices that the network gets wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..scans.processing import Framing
 from ..scans.scan import Scan
-from .uses import USES, framings
+from .uses import USES, Use, framings
 
 BLEND_SHARE = 0.25
 MINING = 8  # A tumour-free slice that is always marked is drawn this many times more often than one that never is.
@@ -27,7 +27,9 @@ class Slices(nn.Module):
 
     hardness: Tensor
 
-    def __init__(self, scans: Sequence[Scan], size: tuple[int, int], device: torch.device) -> None:
+    def __init__(
+        self, scans: Sequence[Scan], size: tuple[int, int], device: torch.device, uses: Mapping[str, Use] = USES
+    ) -> None:
         super().__init__()
         truths = [scan.upright(np.asarray(scan.truth)) for scan in scans]
         tumour = [truth.any(axis=(1, 2)) for truth in truths]
@@ -35,13 +37,13 @@ class Slices(nn.Module):
         self._tumour = torch.tensor(np.concatenate(tumour), device=device)
         fellows = np.concatenate([np.where(has, has.sum(), (~has).sum()) for has in tumour])
         self._chances = 1 / torch.tensor(fellows, device=device)
-        self._shares = torch.tensor([use.share for use in USES.values()], device=device)
+        self._shares = torch.tensor([use.share for use in uses.values()], device=device)
         self.register_buffer("hardness", torch.zeros(len(self._masks), device=device))
         with ThreadPoolExecutor(torch.get_num_threads() if device.type == "cpu" else None) as pool:
-            cases = list(pool.map(partial(framings, size=size), scans))
+            cases = list(pool.map(partial(framings, size=size, uses=uses), scans))
             # Slice `n` in use `u` is number `u * len(self._masks) + n`.
             self._places: list[tuple[Framing, int]] = [
-                (case, index) for use in USES for own in cases for case in own[use] for index in range(len(case))
+                (case, index) for use in uses for own in cases for case in own[use] for index in range(len(case))
             ]
             # Kept, the slices take ten gigabytes. Only a GPU trains fast enough for preprocessing to hold it up.
             self._kept = None

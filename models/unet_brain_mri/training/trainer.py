@@ -1,7 +1,7 @@
 """One step of training, and the state that steps carry."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ from .replay import Replayed
 from .sampling import Slices
 
 LEARNING_RATE = 2e-3
+FINE_TUNING_RATE = 4e-4
 WEIGHT_DECAY = 0.1
 # On batch norm too: a card gives 16 channels' weights one exponent, so their gains must not drift far apart.
 GAIN_DECAY = 0.02
@@ -33,7 +34,7 @@ WEIGHT_NOISE = 0.03
 class Recipe:
     steps: int
     batch: int
-    held_out: int
+    held_out: int | None
     rounds: int
     size: tuple[int, int]
     seed: int
@@ -50,7 +51,10 @@ class Recipe:
 class Trainer:
     """The network, its optimiser, and the running average of its weights that becomes the checkpoint."""
 
-    def __init__(self, recipe: Recipe, slices: Slices, device: torch.device) -> None:
+    def __init__(
+        self, recipe: Recipe, slices: Slices, device: torch.device, start: Mapping[str, Tensor] | None = None
+    ) -> None:
+        """`start` is the weights to fine-tune."""
         torch.manual_seed(recipe.seed)
         torch.backends.cudnn.benchmark = True
         self._recipe, self._slices, self._on_gpu = recipe, slices, device.type == "cuda"
@@ -59,6 +63,10 @@ class Trainer:
         self._unet = UNet().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         with torch.no_grad():
             self._unet.conv.bias.fill_(-4)  # About one pixel in fifty is tumour.
+        self._peak_rate = FINE_TUNING_RATE if start else LEARNING_RATE
+        if start:
+            self._unet.load_state_dict(start)
+            self._unet.eval()  # A short run on crops would leave batch norm with statistics that whole slices lack.
         self._average = deepcopy(self._unet)
         self._kernels = [weight for weight in self._unet.parameters() if weight.ndim > 1]
         first, *inner, last = self._kernels
@@ -74,7 +82,7 @@ class Trainer:
     def step(self, step: int) -> Tensor:
         """Returns the loss."""
         done = (step + 0.5) / self._recipe.steps
-        self._rate.fill_(LEARNING_RATE * min(done / 0.03, (1 + math.cos(math.pi * done)) / 2))
+        self._rate.fill_(self._peak_rate * min(done / 0.03, (1 + math.cos(math.pi * done)) / 2))
         if (window := self._recipe.window(step)) not in self._steps:
             run = partial(self._step, window)
             self._steps = {window: Replayed(run) if self._on_gpu else run}
@@ -123,7 +131,7 @@ class Trainer:
             return {"setup": setup, "round": 0, "seconds": 0.0, "best": {"score": 0.0}, "curve": []}
         with reading(path, "training state"):
             saved = torch.load(path, map_location="cpu", weights_only=True)
-            if changed := [key for key in setup if saved["progress"]["setup"][key] != setup[key]]:
+            if changed := [key for key in setup if saved["progress"]["setup"].get(key) != setup[key]]:
                 raise InputError(f"{path} is from a run with other {changed[0]}. Repeat that run, or change --out.")
             for part, state in zip(self._parts(), saved["parts"], strict=True):
                 part.load_state_dict(state)

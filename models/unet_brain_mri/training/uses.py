@@ -1,5 +1,6 @@
 """The ways in which users run the UNet. Training draws from all of them, and validation scores each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,14 +26,17 @@ USES = {
     "skull_stripped": Use(0.12, stripped=True),
     "skull_stripped_flair": Use(0.08, flair_alone=True, stripped=True),
 }
+AS_GIVEN = {"as_given": Use(1)}
 
 
-def framings(scan: Scan, size: tuple[int, int]) -> dict[str, list[Framing]]:
+def framings(scan: Scan, size: tuple[int, int], uses: Mapping[str, Use]) -> dict[str, list[Framing]]:
     """For each use, the cases that `scan` makes: one volume, or one per slice."""
     whole = scan.upright(scan.voxels)
-    stripped = np.where(brain_mask(scan.upright(scan.flair)), whole, whole.min())
+    stripped = whole
+    if any(use.stripped for use in uses.values()):
+        stripped = np.where(brain_mask(scan.upright(scan.flair)), whole, whole.min())
     cases = {}
-    for name, use in USES.items():
+    for name, use in uses.items():
         voxels = stripped if use.stripped else whole
         if use.flair_alone:
             voxels = voxels[len(voxels) // 2, None]

@@ -1,6 +1,6 @@
 """Scoring a UNet on held-out patients, in each of the ways that users run it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,21 +14,21 @@ from ..results.lesions import cleaned_mask, plain_mask
 from ..results.scores import dice, mean
 from ..scans.processing import Framing
 from ..scans.scan import Scan
-from .uses import USES, framings
+from .uses import USES, Use, framings
 
 SMALL_PIXELS = 300  # A slice's tumour is small under this area, that of a disc about 2 cm across.
 
 
 class Validation:
-    def __init__(self, scans: Sequence[Scan], size: tuple[int, int]) -> None:
-        self._scans = scans
+    def __init__(self, scans: Sequence[Scan], size: tuple[int, int], uses: Mapping[str, Use] = USES) -> None:
+        self._scans, self._uses = scans, uses
         self._truths = {scan.name: scan.upright(np.asarray(scan.truth)) > 0 for scan in scans}
-        self._cases = {scan.name: framings(scan, size) for scan in scans}
+        self._cases = {scan.name: framings(scan, size, uses) for scan in scans}
 
     def __call__(self, unet: UNet) -> dict[str, Any]:
         """Per use, the scores of the masks that `ttport segment` gives, and under `plain` without post-processing."""
         report: dict[str, Any] = {}
-        for use in USES:
+        for use in self._uses:
             cleaned, plain = self._masks(unet, use)
             report[use] = {**self._score(cleaned), "plain": self._score(plain)}
             if use == "three_sequences":

@@ -50,8 +50,11 @@ def only(folder):
 
 BAD = {
     "missing": (lambda v, f, s: f / "x.png", "no such file or folder"),
-    "empty folder": (lambda v, f, s: f, "no TIFF, PNG, JPEG, NIfTI or DICOM scan found"),
-    "not a scan": (lambda v, f, s: write(f / "x.txt", b"text"), "no TIFF, PNG, JPEG, NIfTI or DICOM scan found"),
+    "empty folder": (lambda v, f, s: f, "no TIFF, PNG, JPEG, NIfTI, NRRD, MHA or DICOM scan found"),
+    "not a scan": (
+        lambda v, f, s: write(f / "x.txt", b"text"),
+        "no TIFF, PNG, JPEG, NIfTI, NRRD, MHA or DICOM scan found",
+    ),
     "empty file": (lambda v, f, s: write(f / "x.tif", b""), "is empty"),
     "text as image": (lambda v, f, s: write(f / "x.png", b"text"), "not a readable image"),
     "text as dicom": (lambda v, f, s: write(f / "x.dcm", b"text" * 99), "not a readable DICOM"),
@@ -70,14 +73,20 @@ BAD = {
     "tiny": (lambda v, f, s: only(s.images(v[:1, :1, :1], f)), "too small"),
     "time series": (lambda v, f, s: s.nifti(np.stack([v] * 5, -1), f / "x.nii"), "holds 5 volumes"),
     "zero spacing": (lambda v, f, s: flat_nifti(v, f / "x.nii"), "orientation or spacing"),
-    "ct": (lambda v, f, s: only(s.dicom(v[:1], f, Modality="CT")), "not an MR image"),
+    "ct": (lambda v, f, s: only(s.dicom(v[:1], f, Modality="CT")), "seems to be a CT"),
     "two echoes": (lambda v, f, s: s.dicom(v, f, ImagePositionPatient=[0, 0, 0]), "several slices at one position"),
-    "two series": (lambda v, f, s: s.dicom(v, s.dicom(v, f), 7, "T1"), "  1: AX FLAIR (3 files)\n  7: T1 (3 files)"),
+    "two series": (
+        lambda v, f, s: s.dicom(v, s.dicom(v, f), 7),
+        "  1: AX FLAIR (3 files), a FLAIR\n  7: AX FLAIR (3 files)",
+    ),
+    "cut nrrd": (lambda v, f, s: cut(s.itk(v, f / "x.nrrd")), "not a readable NRRD"),
+    "cut mha": (lambda v, f, s: cut(s.itk(v, f / "x.mha")), "not a readable NRRD or MetaImage"),
+    "largest float": (lambda v, f, s: s.nifti(np.where(v > 99, -1e308, v), f / "x.nii"), "NaN or infinite"),
 }
 
 
 @pytest.mark.parametrize("name", BAD)
-def test_a_bad_file_is_named_and_the_rest_is_segmented(name, run_segment, save, slices, tmp_path):
+def test_a_bad_file_is_named_and_the_rest_is_segmented(name, run_segment, marks_bright, save, slices, tmp_path):
     make, message = BAD[name]
     (tmp_path / "bad").mkdir()
     bad = make(slices[..., 1], tmp_path / "bad", save)
@@ -102,7 +111,7 @@ def test_sequences_must_belong_together(run_segment, save, slices, tmp_path):
         ("--pre", short): "The FLAIR is missing",
         ("--flair", "nowhere.nii"): "nowhere.nii: no such file",
         (flair, "--post", "nowhere.nii"): "nowhere.nii: no such file",
-        (save.images(slices[:1, ..., 1], tmp_path / "masks", "s_{}_mask.png"),): "only ground-truth masks",
+        (save.images(slices[:1, ..., 1], tmp_path / "masks", "s_{}_mask.png"),): "seems to be a label map",
     }.items():
         run = run_segment(*arguments)
         assert run.code == 2 and message in run.stderr and not run.out.exists()

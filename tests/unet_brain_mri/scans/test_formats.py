@@ -13,8 +13,6 @@ from PIL import Image
 from pydicom.dataset import Dataset
 from ttport.cli.main import main
 from ttport.unet_brain_mri.results.scores import dice
-from ttport.unet_brain_mri.scans.cases import read_scans, refuse
-from ttport.unet_brain_mri.scans.discovery import find_cases
 
 PATIENT = "TCGA_HT_7879_19981009"
 PYDICOM_SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
@@ -180,12 +178,11 @@ def test_each_dicom_file_gets_its_own_slice_of_the_mask(run_segment, save, slice
     assert run.summary["cases"][0]["tumour_ml"] == pytest.approx(per_file.sum() * 5 * 0.81 / 1000, abs=1e-3)
 
 
-def test_series_folders_of_one_study_are_listed_but_other_studies_are_cases(run_segment, save, slices, tmp_path):
+def test_series_folders_of_one_study_are_a_case_and_other_studies_are_others(understand, save, slices, tmp_path):
     for number, (folder, study) in enumerate({"a/t1": "1.1", "a/flair": "1.1", "b/x": "1.2", "b/y": "1.3"}.items()):
-        save.dicom(slices[:2, ..., 1], tmp_path / "in" / folder, number, folder, StudyInstanceUID=study)
-    run = run_segment(tmp_path / "in", "--size", "16")
-    assert f"{tmp_path / 'in' / 'a'} holds 2 DICOM series" in run.stderr and "1: a/flair (2 files)" in run.stderr
-    assert [case["name"] for case in run.summary["cases"]] == ["b/x", "b/y"]
+        save.dicom(slices[:2, ..., number % 2], tmp_path / folder, number, folder, StudyInstanceUID=study)
+    scans, errors = understand(tmp_path)
+    assert [(scan.name, scan.sequences) for scan in scans] == [("a", 3), ("b/x", 1), ("b/y", 1)] and not errors
 
 
 def test_a_lone_sagittal_slice_stays_in_its_plane(run_segment, save, slices, tmp_path):
@@ -198,22 +195,22 @@ def test_no_identifier_reaches_an_output(run_segment, save, slices, tmp_path):
     save.nifti(slices[:1, ..., 1], tmp_path / "in" / "b.nii")
     for number in (1, 2):
         save.dicom(slices[:1, ..., 1], tmp_path / "in" / "c", number, "DOE")
-    run = run_segment(tmp_path / "in")
+    run = run_segment(tmp_path / "in", "--no-seg", "--probabilities", "--size", "16")
     assert len(run.summary["cases"]) == 2 and len(run.summary["errors"]) == 1
     for path in (path for path in run.out.rglob("*") if path.is_file()):
         with nibabel.openers.Opener(path) as file:
             assert b"DOE" not in file.read() + path.name.encode()
 
 
-def test_pydicoms_samples_read_alike_and_run(run_segment, tmp_path):
+def test_pydicoms_samples_read_alike_and_run(run_segment, understand, tmp_path):
     samples = sorted(PYDICOM_SAMPLES.glob("MR_small*.dcm"))
-    scans = [next(read_scans(find_cases([path], refuse))) for path in samples]
+    scans = [understand(flair=path)[0][0] for path in samples]
     assert len(scans) >= 8 and all(np.array_equal(scan.voxels, scans[0].voxels) for scan in scans)
-    run = run_segment(shutil.copy(samples[0], tmp_path))
+    run = run_segment("--flair", shutil.copy(samples[0], tmp_path))
     assert run.code == 0 and Image.open(run.out / "masks" / "MR_small.png").size == (64, 64)
 
 
-def test_a_real_nifti_study_runs(run_segment, shared_data):
+def test_a_real_nifti_study_runs(run_segment, marks_bright, shared_data):
     run = run_segment(shared_data / "nifti", "--size", "16", "--batch", "32")
     (case,) = run.summary["cases"]
     assert (run.code, case["slices"], case["sequences"]) == (0, 182, 3) and case["dice"] is not None

@@ -4,13 +4,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from ttport.cli.main import main
 from ttport.common.errors import InputError
 from ttport.unet_brain_mri.checkpoint import load_unet
+from ttport.unet_brain_mri.cohort import Cohort
 from ttport.unet_brain_mri.results.scores import dice
 from ttport.unet_brain_mri.scans.scan import Scan
 from ttport.unet_brain_mri.training.augment import augment
 from ttport.unet_brain_mri.training.muon import orthogonalised
-from ttport.unet_brain_mri.training.run import RESERVED, split_patients, train
+from ttport.unet_brain_mri.training.patients import RESERVED, split_patients
+from ttport.unet_brain_mri.training.run import train
 from ttport.unet_brain_mri.training.sampling import MINING, Slices
 from ttport.unet_brain_mri.training.skull import brain_mask
 from ttport.unet_brain_mri.training.trainer import Recipe, Trainer
@@ -40,20 +43,20 @@ def test_the_authors_patients_are_never_opened(dataset):
     for name in RESERVED:
         (dataset / f"TCGA_{name}_2000").mkdir()
         (dataset / f"TCGA_{name}_2000" / "s_1.tif").write_text("reading this would fail")
-    trained, held_out = split_patients(dataset, held_out=1, seed=0)
+    trained, held_out = split_patients(Cohort([dataset]), held_out=1, seed=0)
     assert len(held_out) == 1 and sorted(scan.name for scan in trained + held_out) == ["a", "b", "c"]
 
 
 def test_a_slice_without_a_mask_is_refused(dataset):
     (dataset / "b" / "s_10_mask.png").unlink()
     with pytest.raises(InputError, match="needs a _mask file"):
-        split_patients(dataset, held_out=1, seed=0)
+        split_patients(Cohort([dataset]), held_out=1, seed=0)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # A GPU's sums are not repeatable.
     recipe = Recipe(steps=2, batch=2, held_out=1, rounds=2, size=(32, 32), seed=0)
-    train(dataset, recipe, tmp_path / "whole")
+    train(Cohort([dataset]), recipe, tmp_path / "whole")
     step, steps = Trainer.step, []
 
     def interrupted_once(self, number):
@@ -64,14 +67,43 @@ def test_an_interrupted_run_resumes_to_the_same_weights(dataset, tmp_path, monke
 
     monkeypatch.setattr(Trainer, "step", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
-        train(dataset, recipe, tmp_path / "parts")
-    train(dataset, recipe, tmp_path / "parts")
+        train(Cohort([dataset]), recipe, tmp_path / "parts")
+    train(Cohort([dataset]), recipe, tmp_path / "parts")
     whole, parts = (load_unet(str(tmp_path / run / "unet.safetensors")) for run in ("whole", "parts"))
     report = json.loads((tmp_path / "parts" / "report.json").read_text())
     assert steps == [0, 1, 1] and report["step"] == 2 and [point["step"] for point in report["curve"]] == [1, 2]
     torch.testing.assert_close(parts.state_dict(), whole.state_dict(), rtol=0, atol=0)
     with pytest.raises(InputError, match="other steps"):
-        train(dataset, Recipe(3, 2, 1, 2, (32, 32), 0), tmp_path / "parts")
+        train(Cohort([dataset]), Recipe(3, 2, 1, 2, (32, 32), 0), tmp_path / "parts")
+
+
+def test_fine_tuning_starts_from_the_weights_and_scores_before_and_after(save, slices, tmp_path, capsys):
+    """Here the tumour is only the lesion's core, which the bundled weights have to learn."""
+    core = ((slices[..., 1] > 178) & (slices[..., 0] < 85)).astype(np.uint8)
+    save.json({"channel_names": {"0": "FLAIR"}}, tmp_path / "in" / "dataset.json")
+    for number in range(3):
+        save.nifti(slices[number, None, ..., 1], tmp_path / "in" / "imagesTr" / f"p{number}_0000.nii")
+        save.nifti(core[number, None], tmp_path / "in" / "labelsTr" / f"p{number}.nii")
+    save.nifti(slices[:1, ..., 1], tmp_path / "in" / "imagesTs" / "p9_0000.nii")
+    options = ["--steps", "6", "--rounds", "1", "--batch", "2", "--size", "64", "--out", str(tmp_path / "run")]
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", str(tmp_path / "in"), "--weights", "bundled", *options])
+    report, printed = json.loads((tmp_path / "run" / "report.json").read_text()), capsys.readouterr().out
+    before, after = report["before"]["score"], report["score"]
+    assert 0.2 < before < after and f"{before:.3f} before, {after:.3f} after" in printed
+    assert "Training on 2 patients, choosing on 1" in printed and "1 cases without ground truth" in printed
+    tuned = tmp_path / "run" / "unet.safetensors"
+    assert 0 < (load_unet(str(tuned)).conv.weight - load_unet(None).conv.weight).abs().max() < 0.01
+    with pytest.raises(InputError, match="would replace"):
+        train(Cohort([tmp_path / "in"]), Recipe(1, 1, 1, 1, (64, 64), 0), tmp_path / "run", str(tuned))
+
+
+def test_a_patients_visits_are_held_out_together(save, head, tmp_path):
+    for name in (f"sub-{subject}_ses-{visit}" for subject in "abc" for visit in "12"):
+        save.nifti(head.flair, tmp_path / f"{name}_FLAIR.nii")
+        save.nifti(head.tumour, tmp_path / f"{name}_desc-tumor_mask.nii")
+    trained, held_out = split_patients(Cohort([tmp_path]), None, seed=0, fine_tuning=True)
+    assert len(trained) == 4 and len(held_out) == 2 and len({scan.name[:5] for scan in held_out}) == 1
 
 
 def test_augmentation_moves_masks_with_their_images():
