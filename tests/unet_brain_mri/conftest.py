@@ -46,7 +46,7 @@ def use_device(monkeypatch):
 
 
 @pytest.fixture
-def marks_bright(use_device, monkeypatch):
+def marks_bright(use_device, quick_weights, monkeypatch):
     """Replaces the network with one that marks what is bright in the FLAIR. It takes no time."""
 
     def bright(frames):
@@ -127,7 +127,7 @@ def _nifti(volume, path, axes="SPL", spacing=SPACING):
 
 
 def _mosaic(volume, folder):
-    """As Siemens does: tiles in a square, whose position is that of a picture so large about the first slice's centre."""
+    """As Siemens does: tiles in a square, placed as if the whole picture were the first slice."""
     count, rows, columns = volume.shape
     side = int(np.ceil(count**0.5))
     tiles = np.pad(volume, ((0, side**2 - count), (0, 0), (0, 0))).reshape(side, side, rows, columns)

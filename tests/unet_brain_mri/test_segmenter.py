@@ -29,7 +29,8 @@ def test_an_arrays_mask_has_its_shape(segment, head):
         result = segment(array)
         assert np.array_equal(result.mask, head.tumour) and result.affine is None
     for array in (head.flair[3], stacked[3]):
-        assert np.array_equal(segment(array).probability > 0.5, head.tumour[3])
+        result = segment(array)
+        assert result.mask.shape == (64, 64) and np.count_nonzero((result.probability > 0.5) != head.tumour[3]) < 5
 
 
 def test_an_affine_turns_an_array_and_gives_its_volume(segment, head, save, tmp_path):

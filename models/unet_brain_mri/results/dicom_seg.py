@@ -10,7 +10,7 @@ import numpy as np
 from pydicom.dataset import Dataset
 from pydicom.uid import generate_uid
 
-from ..scans.dicom import is_mosaic, read_header
+from ..scans.dicom import read_header
 from ..scans.scan import LPS_TO_RAS, Scan
 from ..scans.studies import MANUFACTURER
 
@@ -67,11 +67,17 @@ def _segmentation(scan: Scan, mask: np.ndarray) -> Dataset:
     indices = [index for pages in scan.pages.values() for index in pages]
     # Anonymisers drop these two. The images' own UIDs still tie the frames to their slices.
     stand_ins = {"FrameOfReferenceUID": generate_uid(), "StudyInstanceUID": generate_uid()}
-    sources = [_source(header, stand_ins, scan.spacing()[0]) for header in headers]
+    thickness = float(np.linalg.norm(np.asarray(scan.affine)[:3, 0]))
+    sources = [_source(header, stand_ins, thickness) for header in headers]
     geometry: dict[str, Any] = {}
-    if is_mosaic(headers[0]):  # Its frames are tiles of the source, and not the source's own frames.
-        corners = [(LPS_TO_RAS @ np.asarray(scan.affine) @ [index, 0, 0, 1])[:3].tolist() for index in indices]
-        geometry["plane_positions"] = [highdicom.PlanePositionSequence("PATIENT", corner) for corner in corners]
+    # A mosaic, or a multi-frame file of the old kind, has one position for all its slices.
+    if len(indices) > len(headers) and "PerFrameFunctionalGroupsSequence" not in headers[0]:
+        lps, first = LPS_TO_RAS @ np.asarray(scan.affine), sources[0]
+        corners = [(lps @ [index, 0, 0, 1])[:3].tolist() for index in indices]
+        geometry = {
+            "plane_positions": [highdicom.PlanePositionSequence("PATIENT", corner) for corner in corners],
+            "pixel_measures": highdicom.PixelMeasuresSequence(first.PixelSpacing, first.SliceThickness),
+        }
     release = version("ttport")
     segment = highdicom.seg.SegmentDescription(
         segment_number=1,

@@ -48,9 +48,9 @@ _BODY_PARTS = (
 )
 # Words for how a scan was taken or processed, and for the folders that hold it. None tells one patient from another.
 _INCIDENTAL = (
-    r"ax|axi|axial|tra|sag|sagittal|cor|coronal|[23]d|t?se|fse|tfe|ffe|fs|irm?|tirm|iso|\d+ ?mm|weighted|n4|bias|reg|coreg|"
-    r"registered|resampled|bet|brain|skull ?stripped|stripped|ss|norm|normali[sz]ed|preprocessed|raw|mri?|scans?|"
-    r"images?|img|volumes?|nifti|dicom|anat|ground|(?:rater|reader) ?\d+|(?<=images )t[rs]|(?<=labels )t[rs]"
+    r"ax|axi|axial|tra|sag|sagittal|cor|coronal|[23]d|t?se|fse|tfe|ffe|fs|irm?|tirm|iso|\d+ ?mm|weighted|n4|bias|reg|"
+    r"coreg|registered|resampled|bet|brain|skull ?stripped|stripped|ss|norm|normali[sz]ed|preprocessed|raw|mri?|"
+    r"scans?|images?|img|volumes?|nifti|dicom|anat|ground|(?:rater|reader) ?\d+|(?<=images )t[rs]|(?<=labels )t[rs]"
 )
 
 

@@ -137,7 +137,7 @@ def read_frames(path: Path) -> list[Frame]:
         except NotImplementedError:
             raise InputError(f"{path} is compressed as {syntax.name}, which cannot be decoded.") from None
         stored = check_values(path, np.moveaxis(data.pixel_array.reshape(shape), -1, 1))
-        if is_mosaic(data):
+        if "MOSAIC" in data.get("ImageType", ()):
             return _tiles(_frame(path, data, 0, stored[0]), data)
         return [_frame(path, data, index, pixels) for index, pixels in enumerate(stored)]
 
@@ -164,10 +164,6 @@ def _frame(path: Path, data: Dataset, index: int, pixels: np.ndarray) -> Frame:
     )
 
 
-def is_mosaic(data: Dataset) -> bool:
-    return "MOSAIC" in data.get("ImageType", ())
-
-
 def _tiles(whole: Frame, data: Dataset) -> list[Frame]:
     """The slices of a mosaic, which nibabel knows how to place."""
     from nibabel.nicom import csareader, dicomwrappers  # Its import warns, so it is done inside `reading`.
@@ -181,10 +177,11 @@ def _tiles(whole: Frame, data: Dataset) -> list[Frame]:
         raise InputError(f"{whole.file} is a Siemens mosaic without the private tags that count its slices.")
     mosaic = dicomwrappers.MosaicWrapper(data, private, count)
     rows, columns, _ = mosaic.image_shape
+    normal = mosaic.slice_normal if private else whole.normal  # Only the private header can turn the order around.
     frames = []
     for index in range(count):
         row, column = divmod(index, mosaic.mosaic_size)
         pixels = whole.pixels[:, row * rows : (row + 1) * rows, column * columns : (column + 1) * columns]
-        position = mosaic.image_position + index * whole.thickness * mosaic.slice_normal
+        position = mosaic.image_position + index * whole.thickness * normal
         frames.append(replace(whole, index=index, pixels=pixels, position=position))
     return frames

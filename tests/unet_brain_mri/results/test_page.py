@@ -45,10 +45,12 @@ def browse(page, script):
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 def test_the_page_pages_through_cases_and_slices(run_segment, marks_bright, head, save, tmp_path):
-    save.nifti(head.flair, tmp_path / "in" / f"{MARKUP}.nii")
-    save.nifti(np.roll(head.flair, 4, axis=0)[:10, :, :48], tmp_path / "in" / "b.nii")
+    flair = head.flair.copy()
+    flair[2, 30:40, 12:32] += 1000  # The page opens a case on its slice with most tumour.
+    save.nifti(flair, tmp_path / "in" / f"{MARKUP}.nii")
+    save.nifti(np.roll(flair, 4, axis=0)[:10, :, :48], tmp_path / "in" / "b.nii")
     (tmp_path / "in" / f"z{MARKUP}.nii").write_text("damaged")
-    page = browse(run_segment(tmp_path / "in").out / "index.html", VISIT)
+    page = browse(run_segment(tmp_path / "in", "--no-post-process").out / "index.html", VISIT)
     assert page["seen"] == [
         [MARKUP, "Slice 3 of 16", 64],
         [MARKUP, "Slice 4 of 16", 64],
