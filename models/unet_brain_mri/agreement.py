@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,7 +56,7 @@ class Agreement:
 def _signal(result: Result) -> tuple[int, float]:
     """How telling a slice is to check: the most predicted tumour, and failing that the most contrast."""
     one, logits = result
-    return int((logits > 0).sum()), float(one.frame.std())
+    return int(np.count_nonzero((logits > 0).numpy())), float(one.frame[:, ::4, ::4].std())
 
 
 @torch.no_grad()

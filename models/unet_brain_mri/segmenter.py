@@ -68,7 +68,8 @@ class Segmenter:
         if self._closed:
             raise InputError("This segmenter is closed. Call it inside its `with` block.")
         is_path = scan is None or isinstance(scan, str | PathLike)
-        if (affine is not None) if is_path else any(choice is not None for choice in (flair, pre, post, truth)):
+        misplaced = [affine] if is_path else [flair, pre, post, truth]
+        if any(argument is not None for argument in misplaced):
             raise InputError("`affine` goes with an array, and `flair`, `pre`, `post` and `truth` with a path.")
         if is_path:
             read = _only_scan(*Choices.parse([] if scan is None else [Path(scan)], flair, pre, post, truth))

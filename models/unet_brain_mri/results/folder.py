@@ -1,7 +1,7 @@
 """The output folder. It lists the files that ttport wrote, so that the next run removes those and no others."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _FIRST_FORMAT = "ttport segment may replace files in masks/ and overlays/ here.\
 
 
 class Folder:
-    def __init__(self, path: Path, inputs: Iterable[Path]) -> None:
+    def __init__(self, path: Path, inputs: Sequence[Path]) -> None:
         """Refuses a folder where results could replace an input, a ground-truth mask or any file not ours."""
         self.path, self._marker = path, path / OUTPUT_MARKER
         self._started = False

@@ -36,7 +36,9 @@ def hd95(one: np.ndarray, other: np.ndarray) -> float | None:
     """
     if not len(one) or not len(other):
         return None
-    return max(float(np.percentile(KDTree(b).query(a)[0], 95)) for a, b in ((one, other), (other, one)))
+    # Points on a grid are spread evenly already, so balancing the tree would only cost time.
+    distances = (KDTree(b, 32, balanced_tree=False).query(a)[0] for a, b in ((one, other), (other, one)))
+    return max(float(np.percentile(directed, 95)) for directed in distances)
 
 
 def mean(scores: Iterable[float | None]) -> float | None:

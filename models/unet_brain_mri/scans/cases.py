@@ -30,13 +30,18 @@ def read_scans(cases: Iterable[Case], reject: Reject = refuse) -> Iterator[Scan]
     """One scan at a time, so that memory holds no more than the largest."""
     names: set[str] = set()
     for case in cases:
-        with skipping(reject):
+        try:
             for scan in _scans_of(case, reject):
                 name, number = scan.name, 1
                 while scan.name in names:
-                    scan.name = f"{name} ({(number := number + 1)})"
+                    number += 1
+                    scan.name = f"{name} ({number})"
                 names.add(scan.name)
                 yield scan
+        except InputError as error:
+            reject(error)
+        except (ArithmeticError, MemoryError, ValueError) as error:  # Such as a header whose geometry has no inverse.
+            reject(InputError(f"{case.flair.files[0]}: this case could not be read ({type(error).__name__})."))
 
 
 def _scans_of(case: Case, reject: Reject) -> Iterator[Scan]:

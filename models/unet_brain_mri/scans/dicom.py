@@ -4,13 +4,15 @@ The geometry is worked out here and not by SimpleITK, whose series reader spread
 missing and leaves a mosaic as one picture.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pydicom
 from pydicom.dataset import Dataset
+from pydicom.tag import Tag
 
 from ...common.errors import InputError
 from . import dicom_codecs
@@ -20,6 +22,8 @@ AXIAL = np.array([1.0, 0, 0, 0, 1, 0])
 
 _JITTER = 0.2  # Of the spacing. Headers round their positions.
 _SLICES_IN_MOSAIC = (0x0019, 0x100A)
+
+_tag = cache(Tag)  # Looking up a keyword takes longer than reading its value.
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,21 @@ def read_header(path: Path) -> Dataset:
     return pydicom.dcmread(path, stop_before_pixels=True, force=True)
 
 
-def numbers(data: Dataset, keyword: str, frame: int = 0) -> np.ndarray | None:
-    """An enhanced file keeps an attribute in the frame's own group or the shared one; a classic file at the top."""
+def frame_numbers(data: Dataset, frame: int = 0) -> Callable[[str], np.ndarray | None]:
+    """Looks up a frame's numeric attributes by keyword.
+
+    An enhanced file keeps them in the frame's own group or the shared one, and a classic file at the top.
+    """
     groups = [*data.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]]
     groups += data.get("SharedFunctionalGroupsSequence", [])
     items = [item for group in groups for element in group if element.VR == "SQ" for item in element.value]
-    values = (item.get(keyword) for item in (*items, data))
-    return next((np.array(value, dtype=float) for value in values if value not in (None, "")), None)
+
+    def numbers(keyword: str) -> np.ndarray | None:
+        tag = _tag(keyword)
+        values = (item[tag].value for item in (*items, data) if tag in item)
+        return next((np.array(value, dtype=float) for value in values if value not in (None, "")), None)
+
+    return numbers
 
 
 def read_series(name: str, files: Sequence[Path], reject: Reject) -> Scan | None:
@@ -136,22 +148,24 @@ def read_frames(path: Path) -> list[Frame]:
             pydicom.pixels.get_decoder(syntax := data.file_meta.TransferSyntaxUID)
         except NotImplementedError:
             raise InputError(f"{path} is compressed as {syntax.name}, which cannot be decoded.") from None
-        stored = check_values(path, np.moveaxis(data.pixel_array.reshape(shape), -1, 1))
+        stored = check_values(path, np.moveaxis(pydicom.pixels.pixel_array(data).reshape(shape), -1, 1))
         if "MOSAIC" in data.get("ImageType", ()):
             return _tiles(_frame(path, data, 0, stored[0]), data)
         return [_frame(path, data, index, pixels) for index, pixels in enumerate(stored)]
 
 
 def _frame(path: Path, data: Dataset, index: int, pixels: np.ndarray) -> Frame:
+    numbers = frame_numbers(data, index)
+
     def number(keyword: str, default: float) -> float:
-        return default if (value := numbers(data, keyword, index)) is None else float(value)
+        return default if (value := numbers(keyword)) is None else float(value)
 
     scaled = pixels.astype(np.float32) * number("RescaleSlope", 1) + number("RescaleIntercept", 0)
     # Without functional groups, a file's one position is only its first frame's.
     stacked = int(data.get("NumberOfFrames") or 1) > 1 and "PerFrameFunctionalGroupsSequence" not in data
-    orientation = numbers(data, "ImageOrientationPatient", index)
-    spacing = numbers(data, "PixelSpacing", index)
-    position = None if stacked and index else numbers(data, "ImagePositionPatient", index)
+    orientation = numbers("ImageOrientationPatient")
+    spacing = numbers("PixelSpacing")
+    position = None if stacked and index else numbers("ImagePositionPatient")
     return Frame(
         path,
         index,

@@ -73,19 +73,20 @@ def find_cases(inputs: Sequence[Path], reject: Reject = refuse, choices: Choices
     for source in (*found.asked, *found.beside):
         groups[_key(source)].append(source)
     with_flair = {key for key, group in groups.items() if any(source.role is Role.FLAIR for source in group)}
+    only_labels = all(source.role is Role.TRUTH for source in asked)
     single_files = {absolute(path) for path in inputs if path.is_file()}
     cases: dict[_Key, list[Case]] = defaultdict(list)
     labels, extras, refused = list[Source](), list[tuple[_Key, Source]](), False
     for key, group in groups.items():
         given = [source for source in group if source in asked]
         named = any(source.files[0] in single_files and source.role is Role.UNKNOWN for source in given)
-        if all(source.role is Role.TRUTH for source in group) and not (choices.flair and given):
+        if all(source.role is Role.TRUTH for source in group) and not (choices.flair and given and only_labels):
             labels += group
         elif key not in with_flair and not named and not choices.flair and (owner := _owner(key, group, with_flair)):
             extras += [(owner, source) for source in group]
         elif given:
             try:
-                cases[key] += [_case(flair, group, choices) for flair in _flairs(given, group, choices.flair)]
+                cases[key] += [_case(flair, given, group, choices) for flair in _flairs(given, group, choices.flair)]
             except InputError as error:
                 reject(error)
                 refused = True
@@ -196,7 +197,7 @@ def _undecided(sources: list[Source], why: str) -> InputError:
     )
 
 
-def _case(flair: Source, group: list[Source], choices: Choices) -> Case:
+def _case(flair: Source, given: list[Source], group: list[Source], choices: Choices) -> Case:
     case = Case("", flair, chosen={Role.FLAIR} if choices.flair else set())
     # In before/ and after/, each FLAIR keeps the files of its own folder.
     taken = {other.folder for other in group if other.role is Role.FLAIR and other.rank == flair.rank} - {flair.folder}
@@ -205,11 +206,12 @@ def _case(flair: Source, group: list[Source], choices: Choices) -> Case:
         if isinstance(choice, str):
             case.companions[role] = _choose(group, choice)
             case.chosen.add(role)
-    # With --flair, the sequences are the ones that the user names.
-    for role in (Role.TRUTH,) if choices.flair else (Role.PRE, Role.POST, Role.TRUTH):
+    # With --flair, no sequence is added that the user has not named or put in that folder.
+    sequences = others if not choices.flair else given if isinstance(choices.flair, Path) else []
+    for role in (Role.PRE, Role.POST, Role.TRUTH):
         free = [source for source in others if source.role is role and source not in case.companions.values()]
         if role not in case.companions:
-            _offer(case, role, free)
+            _offer(case, role, [source for source in free if role is Role.TRUTH or source in sequences])
     case.unused += [source for source in others if source not in case.companions.values()]
     return case
 

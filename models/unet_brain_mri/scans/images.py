@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import imagecodecs
@@ -18,6 +19,7 @@ from .sources import split_number
 # Formats for pictures, which come as collections far more often than as volumes. Other files need more evidence.
 _PICTURES = (".jpg", ".jpeg", ".webp")
 _MIN_COLLECTION = 8
+_JUDGED = 9
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # `reading` reports damage, once.
 
@@ -37,6 +39,10 @@ def read_images(name: str, files: Sequence[Path], reject: Reject, check_neighbou
 
     A multi-page file is its own volume.
     """
+    if check_neighbours and _are_unrelated(files):
+        for path in files:
+            yield from read_images(f"{name}/{path.stem}", [path], reject)
+        return
     stacks: dict[object, list[tuple[Path, np.ndarray]]] = defaultdict(list)
     for path in files:
         with skipping(reject):
@@ -49,14 +55,22 @@ def read_images(name: str, files: Sequence[Path], reject: Reject, check_neighbou
             check_shape(path.parent, (len(stack), *np.delete(stack[0][1].shape, 1)))
     for stack in stacks.values():
         paths, slices = zip(*stack, strict=True)
-        doubtful = check_neighbours and (paths[0].suffix.lower() in _PICTURES or len(paths) >= _MIN_COLLECTION)
-        if doubtful and not are_neighbours([pages[len(pages) // 2, 0] for pages in slices]):
-            yield from (Scan(f"{name}/{path.stem}", pages, [path], pages={path: [0]}) for path, pages in stack)
-            continue
         shape = max(pages.shape for pages in slices)
         voxels = np.concatenate([np.broadcast_to(pages, shape) for pages in slices], axis=1)
         places = {path: [index] for index, path in enumerate(paths)}
         yield Scan(_part(name, paths[0], len(stacks)), voxels, list(paths), pages=places, warnings=_gaps(paths))
+
+
+def _are_unrelated(files: Sequence[Path]) -> bool:
+    """Judged on a few from the middle, where a head's slices have most detail."""
+    if len(files) < (2 if files[0].suffix.lower() in _PICTURES else _MIN_COLLECTION):
+        return False
+    start, slices = max(0, (len(files) - _JUDGED) // 2), []
+    for path in files[start : start + _JUDGED]:
+        with suppress(InputError):  # It is reported when it is read for good.
+            pages = read_pages(path)
+            slices.append(pages[len(pages) // 2, 0].copy())
+    return not are_neighbours(slices)
 
 
 def _part(name: str, first: Path, parts: int) -> str:

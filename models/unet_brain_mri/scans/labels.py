@@ -83,7 +83,7 @@ def _segmentation(path: Path, scan: Scan) -> np.ndarray:
         segments = [item for item in header.SegmentSequence if is_tumour_label(str(item.get("SegmentLabel", "")))]
         tumour = [item.SegmentNumber for item in segments if item.SegmentNumber]
         frames = dicom.read_frames(path)
-        numbers = [dicom.numbers(header, "ReferencedSegmentNumber", frame.index) for frame in frames]
+        numbers = [dicom.frame_numbers(header, frame.index)("ReferencedSegmentNumber") for frame in frames]
     truth = np.zeros(scan.grid, dtype=np.int8)
     for frame, number in zip(frames, numbers, strict=True):
         if header.get("SegmentationType") == "LABELMAP":

@@ -9,15 +9,31 @@ from typing import Any
 
 import numpy as np
 from pydicom.dataset import Dataset
+from pydicom.tag import BaseTag, Tag
 
 from ...common.errors import InputError
 from .conventions import Identity, Role, identify_name, identify_tags
-from .dicom import AXIAL, numbers, read_header
+from .dicom import AXIAL, frame_numbers, read_header
 from .scan import Reject, reading, skipping
 from .sources import Source, identify_folder, place_of, stem
 
 MANUFACTURER = "ttport"  # Of the SEG files that ttport writes.
 
+# Whose a file is, its series, and what tells it from the series' other images.
+_KEYS = tuple(
+    map(
+        Tag,
+        (
+            "PatientID",
+            "StudyInstanceUID",
+            "SeriesInstanceUID",
+            "SeriesNumber",
+            "SOPInstanceUID",
+            "InstanceNumber",
+            "ImagePositionPatient",
+        ),
+    )
+)
 _WORDS = (
     "Modality",
     "ImageType",
@@ -38,7 +54,7 @@ class _Part:
 
     folder: Path
     patient: str
-    series: str
+    series: object
     number: str
     description: str
     identity: Identity
@@ -48,18 +64,17 @@ class _Part:
 
 def dicom_sources(files: Sequence[Path], reject: Reject) -> Iterator[Source]:
     """The image series among `files`. Reports, indexes and other objects without pixels are left out."""
-    studies: dict[object, dict[tuple[Path, str], _Part]] = defaultdict(dict)
+    studies: dict[object, dict[tuple[Path, object], _Part]] = defaultdict(dict)
     others = 0
     for path in files:
         with skipping(reject), reading(path, "DICOM file"):
             header = read_header(path)
             if "Rows" in header:
-                study = (str(header.get("PatientID")), str(header.get("StudyInstanceUID") or place_of(path.parent)))
-                key = (path.parent, str(header.get("SeriesInstanceUID") or header.get("SeriesNumber")))
-                if key not in studies[study]:
-                    studies[study][key] = _part(path, key[1], header)
-                image = (header.get(word) for word in ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient"))
-                studies[study][key].files.setdefault(hash(tuple(map(str, image))), path)
+                patient, study, series, number, *image = (_raw(header, tag) for tag in _KEYS)
+                parts = studies[patient, study or place_of(path.parent)]
+                if (key := (path.parent, series or number)) not in parts:
+                    parts[key] = _part(path, key[1], header)
+                parts[key].files.setdefault(hash(tuple(image)), path)
             elif "Image Storage" in header.file_meta.MediaStorageSOPClassUID.name:
                 raise InputError(f"{path} is not a readable DICOM image: it ends, or was stripped, before its pixels.")
             else:
@@ -69,6 +84,12 @@ def dicom_sources(files: Sequence[Path], reject: Reject) -> Iterator[Source]:
     for parts in studies.values():
         for copy in _copies(list(parts.values())):
             yield from _series(copy)
+
+
+def _raw(header: Dataset, tag: BaseTag) -> object:
+    """An attribute's bytes, which serve to compare files. Decoding them would double the time to list a study."""
+    value = getattr(header.get_item(tag), "value", None)
+    return value.rstrip(b" \0") if isinstance(value, bytes) else str(value or "")
 
 
 def indexed_files(index: Path, below: Iterable[Path], reject: Reject) -> list[Path]:
@@ -82,10 +103,11 @@ def indexed_files(index: Path, below: Iterable[Path], reject: Reject) -> list[Pa
     return [present[name] for name in listed if name in present]
 
 
-def _part(path: Path, series: str, header: Dataset) -> _Part:
+def _part(path: Path, series: object, header: Dataset) -> _Part:
     tags: dict[str, Any] = {word: header.get(word) for word in _WORDS}
+    numbers = frame_numbers(header)
     for word in ("RepetitionTime", "EchoTime", "InversionTime"):
-        tags[word] = None if (time := numbers(header, word)) is None else float(time.flat[0])
+        tags[word] = None if (time := numbers(word)) is None else float(time.flat[0])
     if tags["Modality"] != "SEG":
         identity = identify_tags(tags, Identity(), "its DICOM tags")
     elif header.get("Manufacturer") == MANUFACTURER:
@@ -97,7 +119,7 @@ def _part(path: Path, series: str, header: Dataset) -> _Part:
         unknown = identity.role is Role.UNKNOWN and named.role is not Role.TRUTH
         if unknown or (identity.role, named.role) == (Role.PRE, Role.POST):
             identity = named
-    orientation = numbers(header, "ImageOrientationPatient")
+    orientation = numbers("ImageOrientationPatient")
     normal = np.cross(*(AXIAL if orientation is None else orientation).reshape(2, 3))
     preference = ("DERIVED" not in str(tags["ImageType"]), bool(np.abs(normal).argmax() == 2))
     number, description = str(header.get("SeriesNumber") or "0"), str(tags["SeriesDescription"] or "")
