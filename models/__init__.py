@@ -6,8 +6,9 @@ from .common.errors import CheckFailed, DeviceError, InputError, TtportError
 
 if TYPE_CHECKING:
     from .common.port import port
+    from .yolov4.detector import detector
 
-__all__ = ["CheckFailed", "DeviceError", "InputError", "TtportError", "port"]
+__all__ = ["CheckFailed", "DeviceError", "InputError", "TtportError", "detector", "port"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> Any:
         from .common.port import port
 
         return port
+    if name == "detector":
+        from .yolov4.detector import detector
+
+        return detector
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

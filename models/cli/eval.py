@@ -2,33 +2,45 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from ..common.errors import InputError
 from ..common.settings import Settings
-from . import options
+from . import detection, options
+
+_THRESHOLD = 0.001  # as in darknet's validation
 
 
 @options.with_settings
 def command(
     settings: Settings,
-    model: Annotated[str, Argument(help="unet, yolov4 or yolov4-tiny.")],
-    dataset: Annotated[Path, Argument(help="MRI with _mask files, or COCO annotations and images.", readable=False)],
+    model: Annotated[str, Argument(help="unet, yolov4, yolov4-tiny or a darknet .cfg file.")],
+    dataset: Annotated[
+        Path, Argument(help="MRI with _mask files, or images with COCO annotations or darknet labels.", readable=False)
+    ],
     as_json: options.AsJson = False,
     weights: options.Weights = None,
+    cfg: detection.Cfg = None,
+    names: detection.Names = None,
+    classes: detection.Classes = None,
+    threshold: Annotated[float, Option(min=0, max=1, help="Score the boxes above this.")] = _THRESHOLD,
+    iou: detection.Iou = detection.IOU,
+    nms: detection.Nms = None,
     size: options.Size = None,
     batch: options.Batch = 1,
 ) -> None:
     """Dice or COCO mAP on a labelled data set, the backend beside the float32 reference."""
     shape = options.parse_size(size, (0, 0)) if size else None
 
-    from .networks import MODELS
+    from .networks import MODELS, is_yolo
     from .tables import print_table
 
-    if model not in MODELS:
-        raise InputError(f"There is no metric for '{model}'. Choose from: {', '.join(MODELS)}.")
+    if model != "unet" and not is_yolo(model):
+        raise InputError(f"There is no metric for '{model}'. Choose from: {', '.join(MODELS)}, or a .cfg file.")
+    if model == "unet" and (cfg or names or classes or nms or (threshold, iou) != (_THRESHOLD, detection.IOU)):
+        raise InputError("--cfg, --names, --classes, --threshold, --iou and --nms are for detectors, not the UNet.")
     if model == "unet":
         from ..unet_brain_mri.evaluate import evaluate as dice
 
@@ -37,12 +49,19 @@ def command(
         keys = ("dice", "reference_dice", "mask_dice", "logit_pcc")
         rows = [[case.get("name", "All"), *(f"{case[key]:.5f}" for key in keys)] for case in (*result["cases"], result)]
     else:
+        from ..yolov4.detector import Options
+        from ..yolov4.evaluate import SIDES
         from ..yolov4.evaluate import evaluate as mean_precision
 
-        result = mean_precision(model, dataset, weights, shape, batch, settings)
-        headings = ["Metric", result["backend"], "float32"]
-        names = {"map": "mAP", "map50": "mAP@0.5"}
-        rows = [[names[key], *(f"{100 * result[side][key]:.2f}" for side in ("device", "reference"))] for key in names]
+        chosen = Options(model, weights, cfg, names, shape, batch, threshold, iou, nms, detection.split(classes))
+        result = mean_precision(dataset, chosen, settings)
+        sides = (result["backend"], "float32")
+        headings = ["Class", "Boxes", *(f"{metric}, {side}" for metric in ("AP", "AP@0.5") for side in sides)]
+        mean: dict[str, Any] = result | {"name": "All (mAP)", "boxes": sum(row["boxes"] for row in result["classes"])}
+        rows = [
+            [row["name"], row["boxes"], *(f"{100 * row[side][key]:.2f}" for key in ("map", "map50") for side in SIDES)]
+            for row in (*result["classes"], mean)
+        ]
     if as_json:
         print(json.dumps(result))
     else:

@@ -15,6 +15,8 @@ from ..common.checkpoints import load_state, read_state
 from ..common.errors import InputError, nearest
 from ..common.port import Ported
 from ..common.settings import Settings
+from ..yolov4 import reference as yolo
+from ..yolov4.weights import describe, is_cfg, load_yolo
 from .options import parse_size
 
 MODELS = ("unet", "yolov4", "yolov4-tiny")
@@ -44,14 +46,13 @@ def load_network(model: str, weights: str | None, size: str | None, batch: int, 
         return Network((sample,), read, weights or "bundled", partial(TtUNet, unet, shape, batch, sample=sample))
     from ..yolov4.media.samples import sample_input
 
-    if model in MODELS:
-        from ..yolov4 import reference as yolo
+    if is_yolo(model):
         from ..yolov4.device import TtYolov4
-        from ..yolov4.weights import describe, load_yolo
 
-        yolo.check_size(shape := parse_size(size, yolo.MODELS[model].SIZE))
-        read = _batches(sample_input, shape, batch)
-        (sample,), network = read(path), load_yolo(model, weights)
+        network = load_yolo(model, weights)
+        framing = network.framing(shape := parse_size(size, network.size))
+        read = _batches(lambda file, _: sample_input(file, framing), shape, batch)
+        (sample,) = read(path)
         return Network((sample,), read, describe(weights), partial(TtYolov4, network, shape, batch, sample=sample))
     module, examples = _from_factory(model)
 
@@ -70,9 +71,13 @@ def load_network(model: str, weights: str | None, size: str | None, batch: int, 
     )
 
 
+def is_yolo(model: str) -> bool:
+    return model in yolo.MODELS or is_cfg(model)
+
+
 def shape_only(model: str, weights: str | None) -> str | None:
     """The weights for a job that does not depend on their values, so that it needs no download."""
-    return weights or ("synthetic" if model.startswith("yolov4") and model in MODELS else None)
+    return weights or ("synthetic" if is_yolo(model) else None)
 
 
 def _batches(
@@ -86,7 +91,8 @@ def _from_factory(model: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
     package, colon, name = model.partition(":")
     if not colon:
         raise InputError(
-            f"There is no model '{model}'.{nearest(model, MODELS)} For your own, give package.module:factory."
+            f"There is no model '{model}'.{nearest(model, MODELS)} "
+            "For your own, give a darknet .cfg file or package.module:factory."
         )
     sys.path.insert(0, str(Path.cwd()))
     try:

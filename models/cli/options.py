@@ -12,7 +12,7 @@ from typer import Argument, Option
 from ..common.errors import InputError
 from ..common.settings import MinPcc, Settings
 
-Model = Annotated[str, Argument(help="unet, yolov4, yolov4-tiny, or package.module:factory for your own network.")]
+Model = Annotated[str, Argument(help="unet, yolov4, yolov4-tiny, a darknet .cfg file, or package.module:factory.")]
 Input = Annotated[
     Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
 ]

@@ -41,7 +41,7 @@ def run_batched(
                 yield tag, tree_map(itemgetter(index), outputs)
 
 
-def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+def progress(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
     """`items`, with a progress bar on standard error if that is a terminal."""
     console = Console(stderr=True)
     quiet = not console.is_terminal

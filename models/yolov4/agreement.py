@@ -32,5 +32,5 @@ def check_frame(
         return score_pcc
     raise CheckFailed(
         f"The {backend} backend disagrees with the float32 reference on {photo}: score PCC {score_pcc:.3f}, "
-        f"box sizes off by a median of {size_error:.0%}. `ttport pcc {network.NAME}` finds the layer."
+        f"box sizes off by a median of {size_error:.0%}. `ttport pcc {network.cfg or network.name}` finds the layer."
     )

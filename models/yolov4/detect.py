@@ -1,167 +1,176 @@
-"""Photos in, drawn photos and `detections.json` out."""
+"""`ttport detect`: photos, videos and cameras in, a folder of results out."""
 
 import json
-import os
+import signal
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import partial
-from itertools import chain, repeat
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from PIL import Image
+import numpy as np
 from typer import format_filename
 
-from ..common.errors import InputError
-from ..common.files import atomic, write_text
-from ..common.frames import progress, run_batched
+from ..common.errors import DeviceError, InputError, TtportError
+from ..common.files import write_text
+from ..common.frames import progress
+from ..common.notices import tell
 from ..common.settings import Settings
-from ..common.spot_checks import SpotChecks
-from .agreement import check_frame
-from .boxes import Detection, select
-from .darknet.names import class_names
-from .device import TtYolov4
-from .media.drawing import draw
-from .media.photos import SUFFIXES, find_photos, read_photo, to_frame
-from .reference import Yolo, check_size
-from .weights import SYNTHETIC, describe, load_yolo
+from .boxes import Detection
+from .detector import Detector, Options
+from .media.photos import to_pixels
+from .media.sources import Source, find_sources
+from .media.video import Picture, count_frames, read_video
+from .results.folder import ResultFolder, Wanted
 
-_LISTED = 10  # Up to this many photos have their detections printed.
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Job:
-    model: str
-    weights: str | None
-    cfg: Path | None
-    names: Path | None
-    size: tuple[int, int] | None
-    batch: int
-    threshold: float
-    iou: float
-    draw: bool
-    out: Path
+_LISTED = 10  # Up to this many sources have their detections printed.
 
 
 @dataclass
 class Summary:
     """What `summary.json` holds."""
 
-    model: str
-    weights: str
+    model: str = ""
+    cfg: str | None = None
+    weights: str = ""
     backend: str = ""
-    score_pcc: float | None = None  # of the first photo, against the reference
-    checked: int = 0  # photos that were compared with the reference
+    score_pcc: float | None = None  # of the first picture, against the reference
+    checked: int = 0  # photos and frames that were compared with the reference
     photos: int = 0
+    videos: int = 0
+    frames: int = 0  # of all videos
     detections: int = 0
+    interrupted: bool = False
     errors: list[str] = field(default_factory=list)
 
-    def refuse(self, error: InputError) -> None:
+    def refuse(self, error: TtportError) -> None:
         self.errors.append(str(error))
         print(f"ttport: {error}", file=sys.stderr)
 
 
-def detect(inputs: Sequence[Path], job: Job, settings: Settings) -> Summary:
-    """Detect in every photo that can be read. The others are reported, and listed in the summary."""
-    if job.size:
-        check_size(job.size)
-    summary = Summary(job.model, describe(job.weights))
-    paths = find_photos(inputs, job.out, summary.refuse)
-    drawings = _drawing_paths(paths, job.out) if job.draw else {}
-    photos = _readable(paths, summary)
-    # Loading weights and opening a device take a while, so find out first whether there is anything to do.
-    if (first := next(photos, None)) is None:
-        return summary
-    network = load_yolo(job.model, job.weights, job.cfg)
-    names = class_names(job.names, network.classes)
-    results = _run(network, chain([first], photos), job, settings, summary)
-    with closing(results), _json_list(job.out / "detections.json") as write:
-        for path, photo, found in progress(results, "Detecting", len(paths)):
-            records = [_record(path, detection, names, job.weights) for detection in found]
-            write(records)
-            if len(paths) <= _LISTED:
-                print(_listing(path, records))
-            if job.draw:
-                draw(photo, found, names, f"Weights: {summary.weights}" if job.weights == SYNTHETIC else None)
-                _save(photo, drawings[path])
-            summary.photos += 1
-            summary.detections += len(found)
-    write_text(job.out / "summary.json", json.dumps(asdict(summary), indent=2) + "\n")
+def detect(
+    inputs: Sequence[str | Path], options: Options, wanted: Wanted, settings: Settings, most_frames: int | None = None
+) -> Summary:
+    """Detect in all that can be read. The rest is reported, and listed in the summary."""
+    summary = Summary()
+    sources = find_sources(inputs, wanted.out, summary.refuse)
+    faults: list[DeviceError] = []
+    with closing(_read(sources, most_frames, summary)) as unread:
+        # Loading weights and opening a device take a while, so find out first whether there is anything to do.
+        # A camera's frames would grow old meanwhile.
+        is_live = any(source.is_live for source in sources)
+        if not (ahead := [] if is_live else list(islice(unread, 1))) and not is_live:
+            return summary
+        detector = Detector(options, settings)
+        folder = ResultFolder(wanted, sources, detector)
+        with detector, _stopping_gently(summary), closing(detector.run(chain(ahead, unread))) as run:
+            results = _until_fault(run, faults, summary)
+            if first := list(islice(results, 1)):
+                total = _count(sources, most_frames)
+                _write(progress(chain(first, results), "Detecting", total), folder, len(sources) <= _LISTED, summary)
+    if first:
+        network = detector.network
+        summary.model, summary.cfg = network.name, str(network.cfg) if network.cfg else None
+        summary.weights, summary.backend = detector.weights, detector.backend
+        summary.score_pcc, summary.checked = detector.score_pcc, detector.checks.count
+        summary.errors += map(str, faults)
+        write_text(wanted.out / "summary.json", json.dumps(asdict(summary), indent=2) + "\n")
+    if faults:
+        raise faults[0]
     return summary
 
 
-def _readable(paths: Iterable[Path], summary: Summary) -> Iterator[tuple[Path, Image.Image]]:
-    for path in paths:
+def _read(
+    sources: Sequence[Source], most_frames: int | None, summary: Summary
+) -> Generator[tuple[Picture, np.ndarray], None, None]:
+    for source in sources:
         try:
-            yield path, read_photo(path)
+            with closing(_pictures(source)) as pictures:
+                for picture in islice(pictures, most_frames):
+                    if summary.interrupted:
+                        return
+                    yield picture
         except InputError as error:
             summary.refuse(error)
 
 
-def _run(
-    network: Yolo, photos: Iterable[tuple[Path, Image.Image]], job: Job, settings: Settings, summary: Summary
-) -> Generator[tuple[Path, Image.Image, list[Detection]], None, None]:
-    size = job.size or network.SIZE
-    frames = (((path, photo), to_frame(photo, size)) for path, photo in photos)
-    with (
-        TtYolov4(network, size=size, batch=job.batch, settings=settings) as net,
-        closing(run_batched(net, frames, job.batch)) as results,
-    ):
-        summary.backend = net.backend
-        checks = SpotChecks()
-        for (path, photo), outputs in results:
-            if net.backend != "reference" and checks.due:
-                found = checks.run(partial(check_frame, network, to_frame(photo, size), outputs, net.backend, path))
-                summary.score_pcc = found if summary.score_pcc is None else summary.score_pcc
-                summary.checked = checks.count
-            yield path, photo, select(outputs, size, (photo.height, photo.width), job.threshold, job.iou)
+def _pictures(source: Source) -> Generator[tuple[Picture, np.ndarray], None, None]:
+    if source.kind == "photo":
+        yield Picture(source), to_pixels(source.path)
+        return
+    if source.is_live:
+        tell(f"Reading {source}. Ctrl-C ends the run and keeps its results.")
+    with closing(read_video(source)) as frames:
+        yield from ((Picture(source, frame), frame.pixels) for frame in frames)
 
 
-def _drawing_paths(paths: Sequence[Path], out: Path) -> dict[Path, Path]:
-    """`a/b.jpg` is drawn as `a/b_detected.jpg`, with as much of its path as tells it from the other photos."""
-    absolute = {path: Path(os.path.normpath(path.absolute())) for path in paths if path.is_file()}
-    if not absolute:
-        return {}
-    common = os.path.commonpath([path.parent for path in absolute.values()])
-    inputs = {path.resolve() for path in absolute}
-    drawings = {}
-    for path, full in absolute.items():
-        suffix = path.suffix if path.suffix.lower() in SUFFIXES else f"{path.suffix}.jpg"
-        drawings[path] = out / full.relative_to(common).with_name(f"{path.stem}_detected{suffix}")
-        if drawings[path].resolve() in inputs:
-            raise InputError(f"The drawing of {path} would replace the input {drawings[path]}. Choose another --out.")
-    return drawings
-
-
-def _save(photo: Image.Image, path: Path) -> None:
-    photo.info.clear()  # A colour profile or transparent colour from before the conversion to RGB no longer holds.
-    with atomic(path) as scratch:
-        photo.save(scratch, quality=90, compress_level=1)
+def _count(sources: Sequence[Source], most_frames: int | None) -> int | None:
+    """The pictures to come, if that is known."""
+    total = 0
+    for source in sources:
+        own = 1 if source.kind == "photo" else None if source.is_live else count_frames(source)
+        if not (bounds := [bound for bound in (own, most_frames) if bound]):
+            return None
+        total += min(bounds)
+    return total
 
 
 @contextmanager
-def _json_list(path: Path) -> Iterator[Callable[[Iterable[object]], None]]:
-    """Yield a function that appends to a JSON list on disk, so that a long run holds no results in memory."""
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        separators = chain(["\n"], repeat(",\n"))
-        file.write("[")
-        yield lambda items: file.writelines(next(separators) + json.dumps(item) for item in items)
-        file.write("\n]\n")
+def _stopping_gently(summary: Summary) -> Iterator[None]:
+    """Ctrl-C and SIGTERM only end the reading, so that the frames under way reach every file. A second one stops."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def stop(*_: object) -> None:
+        if summary.interrupted:
+            raise KeyboardInterrupt
+        summary.interrupted = True
+
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
-def _record(path: Path, detection: Detection, names: Sequence[str], weights: str | None) -> dict[str, Any]:
-    return {
-        "file": str(path),
-        "label": names[detection.category],
-        "score": round(detection.score, 4),
-        "bbox": [round(value, 1) for value in detection.bbox],
-        **({"weights": SYNTHETIC} if weights == SYNTHETIC else {}),
-    }
+def _until_fault(results: Iterable[T], faults: list[DeviceError], summary: Summary) -> Iterator[T]:
+    """A device that fails or hangs after hours of a camera's frames must not take their results with it."""
+    try:
+        yield from results
+    except DeviceError as error:
+        faults.append(error)
+    except KeyboardInterrupt:
+        summary.interrupted = True
 
 
-def _listing(path: Path, records: Sequence[dict[str, Any]]) -> str:
-    best = ", ".join(f"{record['label']} {record['score']:.2f}" for record in records[:_LISTED])
-    more = f" and {len(records) - _LISTED} more" if len(records) > _LISTED else ""
-    return f"{format_filename(path)}: {best or 'nothing found'}{more}"
+def _write(
+    results: Iterable[tuple[Picture, np.ndarray, list[Detection]]], folder: ResultFolder, listed: bool, summary: Summary
+) -> None:
+    with folder.opened():
+        for source, own in groupby(results, lambda result: result[0].source):
+            pictures = detections = 0
+            with folder.writer(source) as write:
+                for picture, pixels, found in own:
+                    write(picture, pixels, found)
+                    pictures, detections = pictures + 1, detections + len(found)
+            summary.detections += detections
+            if source.kind == "photo":
+                summary.photos += 1
+                outcome = _best(found)
+            else:
+                summary.videos += 1
+                summary.frames += pictures
+                outcome = f"{pictures} frames, {detections} detections"
+            if listed:
+                print(f"{format_filename(str(source))}: {outcome}")
+
+
+def _best(found: Sequence[Detection]) -> str:
+    best = ", ".join(f"{detection.label} {detection.score:.2f}" for detection in found[:_LISTED])
+    more = f" and {len(found) - _LISTED} more" if len(found) > _LISTED else ""
+    return f"{best or 'nothing found'}{more}"

@@ -7,19 +7,28 @@ from torch import Tensor
 from ..common.planner.planning import Recipe
 from ..common.port import Ported
 from ..common.settings import Settings
+from .decode import Scale
 from .media.samples import sample_input
-from .reference import Yolo, check_size
+from .reference import MODELS, Yolo
 
 # bfloat16 has steps of two pixels beyond 256, so boxes are decoded in float32.
-_BOXES = {
-    f"decode.*.{layer}": {"dtype": "float32", "weights_dtype": "bfloat16", "fidelity": "HiFi4"}
-    for layer in ("index_select", "index_select@2", "add", "mul@2")
-}
-_FORMATS = {"accurate": _BOXES, "fast": _BOXES}
+_FLOAT32 = {"dtype": "float32", "weights_dtype": "bfloat16", "fidelity": "HiFi4"}
+
+
+def _box_layers(scale: Scale) -> list[str]:
+    """The layers of `DecodeScale` that make centres and sizes."""
+    layers = ["index_select", "index_select@2", "add", "mul@2"]
+    return [*layers, "sigmoid@2", "mul@3", "mul@4"] if scale.new_coords else layers
 
 
 def recipe(network: Yolo) -> Recipe:
-    return Recipe(formats=_FORMATS, plans=Path(__file__).with_name("plans"), name=network.NAME, weights=network.origin)
+    boxes = {
+        f"decode.{name}.{layer}": _FLOAT32
+        for (name, _), scale in zip(network.decode.named_children(), network.scales, strict=True)
+        for layer in _box_layers(scale)
+    }
+    plans = Path(__file__).with_name("plans") if type(network) in MODELS.values() else None
+    return Recipe(formats={"accurate": boxes, "fast": boxes}, plans=plans, name=network.name, weights=network.origin)
 
 
 class TtYolov4(Ported):
@@ -34,6 +43,5 @@ class TtYolov4(Ported):
         module: str | None = None,
         sample: Tensor | None = None,
     ) -> None:
-        check_size(size := size or network.SIZE)
-        example = sample_input(None, size).repeat(batch, 1, 1, 1) if sample is None else sample
+        example = sample_input(None, network.framing(size)).repeat(batch, 1, 1, 1) if sample is None else sample
         super().__init__(network, (example,), settings, recipe(network), module)

@@ -1,8 +1,8 @@
-"""COCO mAP of a backend beside the float32 reference's."""
+"""COCO's average precision (AP) of a backend beside the float32 reference's, class by class."""
 
 import io
-import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -14,111 +14,109 @@ from pycocotools.cocoeval import COCOeval
 from torch.utils._pytree import tree_map
 
 from ..common.errors import InputError
-from ..common.frames import progress, run_batched
+from ..common.frames import progress
+from ..common.notices import warn
 from ..common.settings import Settings
-from .boxes import select
-from .device import TtYolov4
-from .media.photos import read_photo, to_frame
-from .reference import check_size
-from .weights import describe, load_yolo
+from .darknet.names import numbered
+from .datasets.dataset import Dataset, Id, Labelled
+from .datasets.reading import read_dataset
+from .detector import Detector, Options
+from .media.photos import to_pixels
 
-# Darknet's settings for validation, and COCO's limit of detections per image.
-_THRESHOLD, _IOU, _BEST = 0.001, 0.45, 100
-
-
-def evaluate(
-    model: str,
-    dataset: Path,
-    weights: str | None = None,
-    size: tuple[int, int] | None = None,
-    batch: int = 1,
-    settings: Settings | None = None,
-) -> dict[str, Any]:
-    """`map` (IoU 0.5 to 0.95) and `map50`, from 0 to 1, under `device` and `reference`.
-
-    `dataset` is a COCO annotation file, or a folder with one. Classes are its categories in the order of their ids.
-    """
-    if size:
-        check_size(size)
-    annotations = _annotation_file(dataset)
-    truth = _read_truth(annotations)
-    paths = _image_paths(truth, annotations)
-    categories = sorted(truth.cats)
-    network = load_yolo(model, weights)
-    if len(categories) != network.classes:
-        raise InputError(f"{annotations} has {len(categories)} categories, but the weights {network.classes} classes.")
-    shape = size or network.SIZE
-
-    def frames() -> Iterator[tuple[tuple[int, tuple[int, int], torch.Tensor], torch.Tensor]]:
-        for image, path in paths.items():
-            photo = read_photo(path)
-            frame = to_frame(photo, shape)
-            yield (image, (photo.height, photo.width), frame), frame
-
-    rows: dict[str, list[np.ndarray]] = {"device": [], "reference": []}
-    with (
-        TtYolov4(network, size=shape, batch=batch, settings=settings or Settings()) as net,
-        closing(run_batched(net, frames(), batch)) as results,
-        torch.no_grad(),
-    ):
-        backend = net.backend
-        for (image, photo_size, frame), outputs in progress(results, "Evaluating", len(paths)):
-            expected = outputs if backend == "reference" else tree_map(lambda x: x[0], network(frame[None]))
-            for side, decoded in (("device", outputs), ("reference", expected)):
-                found = select(decoded, shape, photo_size, _THRESHOLD, _IOU)[:_BEST]
-                table = [(image, *bbox, score, categories[category]) for category, score, bbox in found]
-                rows[side].append(np.reshape(table, (-1, 7)))
-    about = {"model": model, "weights": describe(weights), "backend": backend, "size": shape, "images": len(paths)}
-    return about | {side: _score(truth, np.concatenate(tables)) for side, tables in rows.items()}
+SIDES = ("device", "reference")
+_BEST = 100  # detections that count, for each class of each image
 
 
-def _annotation_file(dataset: Path) -> Path:
-    if dataset.is_file():
-        return dataset
-    files = sorted([*dataset.glob("*.json"), *dataset.glob("annotations/*.json")])
-    found = [path for path in files if path.name.startswith("instances")] or files
-    if len(found) != 1:
-        has = ", ".join(path.name for path in found) or "none"
-        raise InputError(f"{dataset} must be a COCO annotation file, or a folder with one. It has {has}.")
-    return found[0]
+def evaluate(path: Path, options: Options, settings: Settings) -> dict[str, Any]:
+    """`map` (IoU 0.5 to 0.95) and `map50`, from 0 to 1, under `device` and `reference`. `classes` has each one's."""
+    dataset = read_dataset(path)
+    detector = Detector(options, settings)
+    chosen = detector.selection.classes
+    classes = dataset.classes_by_category(detector.names, chosen)
+    classes = {category: number for category, number in classes.items() if chosen is None or number in chosen}
+    counts = Counter(
+        classes[box.category]
+        for image in dataset.images
+        for box in image.boxes
+        if box.category in classes and not box.is_crowd
+    )
+    if not (scored := sorted(counts)):
+        raise InputError(f"{path} has no labelled boxes of these classes.")
+
+    with detector:
+        truth, found = _run(detector, dataset, classes)
+    precisions = {side: _precisions(truth, found[side], scored) for side in SIDES}
+
+    names = dict(enumerate(detector.names))
+    if dataset.categories and detector.names == numbered(len(names)):
+        names |= {number: dataset.categories[category] for category, number in classes.items()}
+    return {
+        "model": detector.network.name,
+        "weights": detector.weights,
+        "backend": detector.backend,
+        "size": detector.framing.size,
+        "images": len(dataset.images),
+        **{side: _means(precisions[side]) for side in SIDES},
+        "classes": [
+            {"name": names[number], "boxes": counts[number]}
+            | {side: _means(precisions[side][:, [column]]) for side in SIDES}
+            for column, number in enumerate(scored)
+        ],
+    }
 
 
-def _read_truth(annotations: Path) -> COCO:
+@torch.no_grad()
+def _run(detector: Detector, dataset: Dataset, classes: Mapping[Id, int]) -> tuple[COCO, dict[str, np.ndarray]]:
+    """The true boxes, and each side's rows of image, box, score and class. Images and boxes get new, clean ids."""
+    boxes: list[dict[str, Any]] = []
+    tables: dict[str, list[np.ndarray]] = {side: [] for side in SIDES}
+    pictures = ((number, to_pixels(image.path)) for number, image in enumerate(dataset.images))
+    with closing(detector.passes(pictures)) as passes:
+        for done in progress(passes, "Evaluating", len(dataset.images)):
+            image = dataset.images[done.tag]
+            _check_size(image, done.pixels)
+            scale = done.pixels.shape[1::-1] * 2 if dataset.in_fractions else 1
+            for box in (box for box in image.boxes if box.category in classes):
+                bbox = np.multiply(box.bbox, scale).tolist()
+                about = {"id": len(boxes) + 1, "image_id": done.tag, "category_id": classes[box.category]}
+                boxes.append(about | {"bbox": bbox, "area": bbox[2] * bbox[3], "iscrowd": int(box.is_crowd)})
+            found = dict.fromkeys(SIDES, detector.select(done.outputs, done.pixels))
+            if detector.backend != "reference":
+                expected = tree_map(lambda x: x[0], detector.network(done.frame[None]))
+                found["reference"] = detector.select(expected, done.pixels)
+            for side in SIDES:
+                rows = [(done.tag, *each.bbox, each.score, each.category) for each in found[side]]
+                tables[side].append(np.reshape(rows, (-1, 7)))
     truth = COCO()
-    try:
-        truth.dataset = {"info": {}, **json.loads(annotations.read_bytes())}
-        with redirect_stdout(io.StringIO()):
-            truth.createIndex()
-        if not (truth.imgs and truth.anns and truth.cats):
-            raise ValueError("it needs images, annotations and categories")
-        for box in truth.anns.values():  # Labelling tools often leave these out, and COCOeval needs them.
-            box.setdefault("area", box["bbox"][2] * box["bbox"][3])
-            box.setdefault("iscrowd", 0)
-    except (OSError, ValueError, TypeError, LookupError) as error:
-        raise InputError(f"{annotations} is not a COCO annotation file: {type(error).__name__}: {error}") from error
-    return truth
+    images = [{"id": number} for number in range(len(dataset.images))]
+    truth.dataset = {"info": {}, "images": images, "annotations": boxes, "categories": []}
+    with redirect_stdout(io.StringIO()):
+        truth.createIndex()
+    return truth, {side: np.concatenate(tables[side]) for side in SIDES}
 
 
-def _image_paths(truth: COCO, annotations: Path) -> dict[int, Path]:
-    """Images lie beside the annotations or their folder: directly, in `images`, or in a folder named for the split."""
-    split = annotations.stem.removeprefix("instances_")
-    names = {image: str(entry.get("file_name")) for image, entry in truth.imgs.items()}
-    first = next(iter(names.values()))
-    folders = [
-        base / sub for base in annotations.absolute().parents[:2] for sub in (split, f"images/{split}", "images", "")
-    ]
-    folder = next((folder for folder in folders if (folder / first).is_file()), folders[0])
-    if missing := [name for name in names.values() if not (folder / name).is_file()]:
-        raise InputError(f"{folder} lacks {len(missing)} of the images in {annotations}, starting with {missing[0]}.")
-    return {image: folder / name for image, name in names.items()}
+def _check_size(image: Labelled, pixels: np.ndarray) -> None:
+    if image.size and image.size != pixels.shape[:2]:
+        warn(
+            "{} is {}x{} when upright, but its boxes are for {}x{}. They will not match.".format(
+                image.path, *pixels.shape[1::-1], *image.size[::-1]
+            )
+        )
 
 
-def _score(truth: COCO, detections: np.ndarray) -> dict[str, float]:
+def _precisions(truth: COCO, detections: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+    """AP by IoU threshold, from 0.5 up, and by class."""
     if len(detections) == 0:  # pycocotools fails on that.
-        return {"map": 0.0, "map50": 0.0}
+        return np.zeros((1, len(classes)))
     with redirect_stdout(io.StringIO()):
         scorer = COCOeval(truth, truth.loadRes(detections), "bbox")
+        # Its first range of areas takes all objects, and the others would only cost time.
+        scorer.params.catIds, scorer.params.maxDets = list(classes), [_BEST]
+        scorer.params.areaRng = scorer.params.areaRng[:1]
         scorer.evaluate()
         scorer.accumulate()
-        scorer.summarize()
-    return {"map": float(scorer.stats[0]), "map50": float(scorer.stats[1])}
+    return scorer.eval["precision"][..., 0, 0].mean(1)
+
+
+def _means(precisions: np.ndarray) -> dict[str, float]:
+    return {"map": float(precisions.mean()), "map50": float(precisions[0].mean())}

@@ -1,26 +1,26 @@
 """YOLOv4 and YOLOv4-tiny in plain torch, layer for layer as darknet defines them.
 
-Modules are registered in the order of darknet's weights files, and scales always run from fine to coarse.
+Modules are registered in the order of darknet's weights files, and scales always run from fine to coarse. Any other
+network is built from its `.cfg` file, by `darknet/network.py`.
 """
 
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from ..common.errors import InputError
-from .decode import ANCHORS_PER_CELL, BOX_FIELDS, Decode, Decoded, Scale, flatten
+from .boxes import Nms
+from .decode import BOX_FIELDS, Decode, Decoded, Scale, flatten
+from .media.framing import Framing
 
-__all__ = ["MODELS", "Conv", "Yolo", "Yolov4", "Yolov4Tiny", "check_size", "flatten"]
+__all__ = ["MODELS", "Conv", "Yolo", "Yolov4", "Yolov4Tiny", "flatten"]
 
-
-def check_size(size: tuple[int, int]) -> None:
-    if any(side < 32 or side % 32 for side in size):
-        height, width = (max(32, round(side / 32) * 32) for side in size)
-        raise InputError(f"--size {size[0]}x{size[1]}: YOLOv4 needs multiples of 32, such as {height}x{width}.")
+ANCHORS_PER_CELL = 3
 
 
 class Conv(nn.Sequential):
@@ -160,7 +160,7 @@ class TinyStage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         x = self.pre(self.down(x))
-        a = self.a(x[:, self.half_width :])
+        a = self.a(x[:, self.half_width : 2 * self.half_width])
         merged = self.merge(torch.cat([self.b(a), a], 1))
         x = torch.cat([x, merged], 1)
         return (x, merged) if self.tap else x
@@ -189,15 +189,32 @@ class TinyHead(nn.Module):
 
 
 class Yolo(nn.Module):
-    """RGB in [0, 1], [N, 3, H, W], to each scale's centres, sizes and scores (`decode.py`)."""
+    """Pixels in [0, 1], [N, channels, H, W], to each scale's centres, sizes and scores (`decode.py`)."""
 
-    NAME: str
-    SIZE: tuple[int, int]  # the default input size
-    SCALES: tuple[Scale, ...]
+    name: str
+    size: tuple[int, int]  # the default input size
+    multiple = 32  # of which any input size is one
+    channels = 3
+    letter_box = False
     classes: int
-    head: nn.Module
+    scales: tuple[Scale, ...]
     decode: Decode
+    nms = Nms("greedynms")
+
+    # Where it came from.
+    cfg: Path | None = None
+    weights_file: Path | None = None  # if the user named one
     origin: Literal["own", "published", "synthetic"] = "own"  # of its weights
+
+    def framing(self, size: tuple[int, int] | None = None) -> Framing:
+        """How photos become its input, at `size` or its own."""
+        size, step = size or self.size, self.multiple
+        if any(side < step or side % step for side in size):
+            height, width = (max(step, round(side / step) * step) for side in size)
+            raise InputError(
+                f"--size {size[0]}x{size[1]}: {self.name} needs multiples of {step}, such as {height}x{width}."
+            )
+        return Framing(size, self.channels, self.letter_box)
 
     def logits(self, x: Tensor) -> tuple[Tensor, ...]:
         raise NotImplementedError
@@ -209,11 +226,15 @@ class Yolo(nn.Module):
         """The name of every `Conv` and of the heads' bare convs, in the order of darknet's weights files."""
         return [name for name, module in self.named_modules() if isinstance(module, Conv) or name.endswith(".logits")]
 
+    def heads(self) -> list[str]:
+        """The name of each scale's last conv."""
+        return [f"head.out{scale.stride}.logits" for scale in self.scales]
+
 
 class Yolov4(Yolo):
-    NAME = "yolov4"
-    SIZE = (320, 320)
-    SCALES = (
+    name = "yolov4"
+    size = (320, 320)
+    scales: tuple[Scale, ...] = (
         Scale(8, ((12, 16), (19, 36), (40, 28)), 1.2),
         Scale(16, ((36, 75), (76, 55), (72, 146)), 1.1),
         Scale(32, ((142, 110), (192, 243), (459, 401)), 1.05),
@@ -227,7 +248,7 @@ class Yolov4(Yolo):
         )
         self.neck = Neck()
         self.head = Head(classes)
-        self.decode = Decode(self.SCALES, classes)
+        self.decode = Decode(self.scales, classes)
 
     def logits(self, x: Tensor) -> tuple[Tensor, ...]:
         down3 = self.down3(self.down2(self.down1(x)))
@@ -236,9 +257,9 @@ class Yolov4(Yolo):
 
 
 class Yolov4Tiny(Yolo):
-    NAME = "yolov4-tiny"
-    SIZE = (416, 416)
-    SCALES = (
+    name = "yolov4-tiny"
+    size = (416, 416)
+    scales: tuple[Scale, ...] = (
         Scale(16, ((23, 27), (37, 58), (81, 82)), 1.05),
         Scale(32, ((81, 82), (135, 169), (344, 319)), 1.05),
     )
@@ -253,7 +274,7 @@ class Yolov4Tiny(Yolo):
         self.down5 = _named(down=nn.MaxPool2d(2), pre=leaky(512, 512, 3))
         self.neck = TinyNeck()
         self.head = TinyHead(classes)
-        self.decode = Decode(self.SCALES, classes)
+        self.decode = Decode(self.scales, classes)
 
     def logits(self, x: Tensor) -> tuple[Tensor, ...]:
         down4, tap = self.down4(self.down3(self.down2(self.down1(x))))
@@ -266,4 +287,4 @@ class Yolov4Tiny(Yolo):
         return names
 
 
-MODELS: dict[str, type[Yolov4 | Yolov4Tiny]] = {model.NAME: model for model in (Yolov4, Yolov4Tiny)}
+MODELS: dict[str, type[Yolov4 | Yolov4Tiny]] = {model.name: model for model in (Yolov4, Yolov4Tiny)}

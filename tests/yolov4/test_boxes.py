@@ -1,16 +1,23 @@
+import numpy as np
 import pytest
 import torch
 from ttport.common.errors import CheckFailed
 from ttport.yolov4.agreement import check_frame
-from ttport.yolov4.boxes import select
+from ttport.yolov4.boxes import NMS_KINDS, Nms, Selection
+from ttport.yolov4.media.framing import Placement
 from ttport.yolov4.media.samples import sample_input
 from ttport.yolov4.weights import load_yolo
 
 
 def one_cell(boxes, scores):
-    """One scale with one cell: three anchors' (x, y, width, height), and their class scores."""
+    """One scale with one cell: its anchors' (x, y, width, height), and their class scores."""
     boxes = torch.tensor(boxes, dtype=torch.float32)
     return [tuple(x.reshape(-1, 1, 1) for x in (boxes[:, :2], boxes[:, 2:], torch.tensor(scores)))]
+
+
+def select(outputs, size, photo_size, threshold=0.25, iou=0.45, nms=None):
+    found = Selection("abcde", threshold, iou, nms or Nms())(outputs, Placement(photo_size, size, size))
+    return [(d.category, d.score, d.bbox) for d in found]
 
 
 def test_suppression_is_within_a_class_and_boxes_are_in_the_photos_pixels():
@@ -22,6 +29,37 @@ def test_suppression_is_within_a_class_and_boxes_are_in_the_photos_pixels():
     ]
     assert len(select(outputs, (32, 64), (96, 128), threshold=0.25, iou=0.9)) == 4
     assert select(outputs, (32, 64), (96, 128), threshold=0.8, iou=0.45) == []
+
+
+@pytest.mark.parametrize(
+    ("nms", "overlap"),
+    [
+        (Nms("default"), 0.6),
+        (Nms("greedynms", beta=1), 0.6 - (4 / 164) ** 0.6),
+        (Nms("diounms", beta=1), 0.6 - 4 / 164),
+    ],
+)
+def test_each_kind_of_nms_has_darknets_measure(nms, overlap):
+    """Two boxes of 8x8 whose centres are 2 apart, within 10x8."""
+    outputs = one_cell([(16, 16, 8, 8), (18, 16, 8, 8)], [(0.9,), (0.8,)])
+    assert [len(select(outputs, (32, 32), (90, 20), iou=overlap + by, nms=nms)) for by in (-1e-3, 1e-3)] == [1, 2]
+
+
+@pytest.mark.parametrize("kind", NMS_KINDS)
+def test_many_boxes_give_what_one_at_a_time_gives(kind):
+    generator, nms = np.random.default_rng(0), Nms(kind)
+    boxes = generator.uniform((20, 20, 5, 5), (44, 44, 20, 20), (150, 4)).astype(np.float32)
+    scores = generator.random((150, 3), np.float32)
+    corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+    expected = set()
+    for category, own in enumerate(scores.T):
+        kept = []
+        for box in (box for box in np.argsort(-own) if own[box] > 0.25):
+            if all(nms.overlap(corners[box], corners[other]) <= 0.3 for other in kept):
+                kept.append(box)
+        expected |= {(category, float(own[box])) for box in kept}
+    found = select(one_cell(boxes, scores), (64, 64), (64, 64), iou=0.3, nms=nms)
+    assert {row[:2] for row in found} == expected and 30 < len(found) < 200
 
 
 def check(network, frame, change):

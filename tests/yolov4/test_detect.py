@@ -1,15 +1,12 @@
 import errno
 import json
 import shutil
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 import torch
 from PIL import Image
 from torch.utils._pytree import tree_map
 from ttport.common.port import Ported
-from ttport.yolov4 import detect, weights
 from ttport.yolov4.media.samples import bundled
 
 
@@ -91,17 +88,17 @@ def test_faults_leave_nothing_half_written(fault, code, run_detect, photos, tmp_
 
 
 def test_a_wrong_device_is_not_trusted(run_detect, photos, tmp_path, monkeypatch):
-    def upside_down(network, **_):
-        stream = torch.no_grad()(lambda x: network.decode(*(y.flip(2) for y in network.logits(x))))
-        return nullcontext(SimpleNamespace(backend="card", stream=lambda frames: (stream(x) for (x,) in frames)))
+    def upside_down(self, frames):
+        logits = (torch.no_grad()(self.module.logits)(x) for (x,) in frames)
+        return (self.module.decode(*(y.flip(2) for y in heads)) for heads in logits)
 
-    monkeypatch.setattr(detect, "TtYolov4", upside_down)
-    assert run_detect(photos) == (1, None)
+    monkeypatch.setattr(Ported, "stream", upside_down)
+    monkeypatch.setattr(Ported, "__enter__", lambda self: self)
+    assert run_detect(photos, "--backend", "emulator") == (1, None)
     assert files(tmp_path / "out") == []
 
 
-def test_synthetic_results_say_so(run_detect, photos, small_weights, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(weights, "synthetic_weights", lambda model: small_weights)
+def test_synthetic_results_say_so(run_detect, photos, tmp_path, capsys):
     _, found = run_detect(photos, "--weights", "synthetic", "--threshold", "0.1")
     assert {d["weights"] for d in found} == {"synthetic"}
     assert "synthetic" in capsys.readouterr().out

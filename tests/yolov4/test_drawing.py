@@ -4,7 +4,7 @@ from ttport.yolov4.media.drawing import draw
 
 def test_letters_outside_ascii_each_have_their_own_shape():
     def drawn(letter):
-        draw(photo := Image.new("RGB", (640, 64)), [], [], notice=letter)
+        draw(photo := Image.new("RGB", (640, 64)), [], notice=letter)
         return photo.tobytes()
 
     # No font has the last, so it shows what a missing letter looks like.

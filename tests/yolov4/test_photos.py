@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 from ttport.common.errors import InputError
-from ttport.yolov4.media.photos import find_photos, read_photo
+from ttport.yolov4.media.photos import read_photo
 from ttport.yolov4.media.samples import bundled
+from ttport.yolov4.media.sources import find_sources
 
 SOURCE = bundled("chelsea.jpg")
 
@@ -103,9 +104,14 @@ def test_bad_photo(name, write, message, tmp_path):
         read_photo(tmp_path / name)
 
 
-def test_folders_give_each_photo_once_and_no_strays(tmp_path):
+def test_folders_give_each_photo_once_and_no_strays(tmp_path, said):
     wanted = [tmp_path / name for name in ("a.JPG", "phone.heic", "sub/a.jpg")]
-    for path in (*wanted, *(tmp_path / name for name in ("._a.JPG", "a.txt", "Thumbs.db", ".git/a.png", "out/a.png"))):
+    for path in (
+        *wanted,
+        *(tmp_path / name for name in ("._a.JPG", "a.txt", "a.MOV", "Thumbs.db", ".git/a.png", "out/a.png")),
+    ):
         path.parent.mkdir(exist_ok=True)
         path.touch()
-    assert find_photos([tmp_path, tmp_path / "sub/../a.JPG"], tmp_path / "out", pytest.fail) == wanted
+    found = find_sources([tmp_path, tmp_path / "sub/../a.JPG"], tmp_path / "out", pytest.fail)
+    assert [source.path for source in found] == wanted
+    assert "1 video(s) are passed over" in said[0]

@@ -5,7 +5,7 @@ from ttport.common.errors import InputError
 from ttport.yolov4.darknet.formats import skeleton
 from ttport.yolov4.darknet.synthetic import synthetic_weights
 from ttport.yolov4.media.samples import PHOTOS, bundled, sample_input
-from ttport.yolov4.reference import Conv, check_size, flatten
+from ttport.yolov4.reference import Conv, flatten
 from ttport.yolov4.weights import load_yolo
 
 
@@ -67,6 +67,6 @@ def test_synthetic_heads_are_standardised(small_network):
 
 
 def test_size_must_be_a_multiple_of_32():
-    check_size((32, 640))
+    assert skeleton("yolov4").framing((32, 640)).size == (32, 640)
     with pytest.raises(InputError, match="such as 288x640"):
-        check_size((300, 640))
+        skeleton("yolov4").framing((300, 640))

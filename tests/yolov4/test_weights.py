@@ -11,21 +11,6 @@ from ttport.yolov4.darknet import formats
 from ttport.yolov4.reference import MODELS, Yolov4
 from ttport.yolov4.weights import load_yolo
 
-CFG = """[net]
-width=416
-[yolo]
-mask = 3,4,5  # coarse
-anchors = 1,2,  3,4,  5,6,  7,8,  9,10,  11,12
-classes=3
-scale_x_y = 1.1
-[route]
-layers = -4
-[yolo]
-  mask = 0,1,2
-anchors = 1,2,  3,4,  5,6,  7,8,  9,10,  11,12
-classes=3
-"""
-
 
 def same_weights(a, b):
     theirs = b.state_dict()
@@ -76,10 +61,10 @@ def test_pytorch_yolov4_checkpoint(neck, tmp_path):
 @pytest.mark.parametrize(
     ("model", "damage", "message"),
     [
-        ("yolov4-tiny", lambda data: data[:1_000_000], "is truncated"),
-        ("yolov4-tiny", lambda data: data[:-4], "is truncated"),
+        ("yolov4-tiny", lambda data: data[:1_000_000], "cut short"),
+        ("yolov4-tiny", lambda data: data[:-4], "cut short"),
         ("yolov4-tiny", lambda data: b"", "is truncated: 0 bytes"),
-        ("yolov4-tiny", lambda data: data * 2, "is too long"),
+        ("yolov4-tiny", lambda data: data * 2, "fits neither"),
         ("yolov4-tiny", lambda data: b"<!DOCTYPE html><html>", "is not a darknet weights file"),
         ("yolov4-tiny", lambda data: data[:-4] + struct.pack("<f", float("nan")), "head.out16.logits.weight holds NaN"),
         ("yolov4", lambda data: data, "holds weights for yolov4-tiny, not yolov4"),
@@ -98,10 +83,10 @@ def test_published_lengths_mean_80_classes(model, length, tmp_path):
     with path.open("wb") as file:
         file.write(struct.pack("<3I", 0, 2, 5))
         file.truncate(length)
-    assert len(formats.read_weights(path, model)["head.out32.logits.bias"]) == 255
+    assert formats.stock_model_of(formats.count_values(path)) == (model, 80)
     (other,) = MODELS.keys() - {model}
     with pytest.raises(InputError, match=f"for {model}, not {other}"):
-        formats.read_weights(path, other)
+        load_yolo(other, path)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -130,33 +115,3 @@ def test_a_failed_download_never_falls_back(monkeypatch):
     monkeypatch.setattr(weights, "published", unreachable)
     with pytest.raises(InputError, match="Cannot download yolov4"):
         load_yolo("yolov4")
-
-
-def test_anchors_from_a_cfg(small_weights, tmp_path):
-    cfg = tmp_path / "own.cfg"
-    cfg.write_text(CFG, encoding="utf-8-sig", newline="\r\n")
-    decode = load_yolo("yolov4-tiny", str(small_weights), cfg).decode
-    assert (decode.s16.anchors.flatten().tolist(), decode.s16.scale.scale_x_y) == ([1, 2, 3, 4, 5, 6], 1)
-    assert (decode.s32.anchors.flatten().tolist(), decode.s32.scale.scale_x_y) == ([7, 8, 9, 10, 11, 12], 1.1)
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("classes=3", "classes=4", "4 classes"),
-        ("3,4,5", "4,5,6", "mask"),
-        ("[route]", "[yolo]", "3 .yolo. sections"),
-        ("anchors", "anchor", "No option 'anchors'"),
-    ],
-)
-def test_bad_cfg(old, new, message, small_network, tmp_path):
-    cfg = tmp_path / "own.cfg"
-    cfg.write_text(CFG.replace(old, new))
-    with pytest.raises(InputError, match=f"own.cfg.*{message}"):
-        formats.read_scales(cfg, small_network)
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_default_scales_are_darknets(model, shared_data):
-    network = formats.skeleton(model)
-    assert formats.read_scales(shared_data / "darknet" / f"{model}.cfg", network) == list(network.SCALES)

@@ -1,1 +1,1 @@
-"""What comes in darknet's formats: weights, anchors and class names, and synthetic weights to stand in."""
+"""What comes in darknet's formats: networks, weights and class names, and synthetic weights to stand in."""

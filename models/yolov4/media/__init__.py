@@ -1,1 +1,1 @@
-"""Photos: reading them, drawing on them, and the bundled samples."""
+"""Photos and video: finding, reading and framing them, drawing on them, and the bundled samples."""

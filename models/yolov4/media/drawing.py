@@ -13,14 +13,14 @@ from .samples import bundled
 _FONT = bundled("DejaVuSans.ttf")
 
 
-def draw(photo: Image.Image, detections: Sequence[Detection], names: Sequence[str], notice: str | None = None) -> None:
+def draw(photo: Image.Image, detections: Sequence[Detection], notice: str | None = None) -> None:
     """Draw on `photo`, with the best detection on top and `notice` in the corner."""
     height = max(11, max(photo.size) // 48)
     pen = ImageDraw.Draw(photo)
-    for category, score, (left, top, box_width, box_height) in reversed(detections):
+    for category, score, (left, top, box_width, box_height), label in reversed(detections):
         colour = _colour(category)
         pen.rectangle((left, top, left + box_width, top + box_height), outline=colour, width=max(2, height // 6))
-        _label(photo, (names[category], f"{score:.2f}"), left, top, height, colour)
+        _label(photo, (label, f"{score:.2f}"), left, top, height, colour)
     if notice:
         _label(photo, (notice,), 0, 0, height, (255, 255, 255))
 

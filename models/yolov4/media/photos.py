@@ -1,14 +1,11 @@
-"""Finding and reading photos as people hold them, and turning them into the network's input."""
+"""Reading photos as people hold them."""
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
-from torch.nn.functional import interpolate
 
 from ...common.errors import InputError
 
@@ -19,30 +16,25 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
-# A phone's HEIC files are photos too. Pillow cannot read them, and saying so is better than passing over them.
-_SOUGHT = SUFFIXES | {".heic", ".heif"}
+
+Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
 
-def find_photos(inputs: Iterable[Path], skip: Path, refuse: Callable[[InputError], None]) -> list[Path]:
-    """Each named file, and the photos at any depth in each named folder, apart from those in its subfolder `skip`."""
-    photos: dict[str, Path] = {}
-    for path in inputs:
-        found = list(_walk(path, skip.resolve(), refuse)) if path.is_dir() else [path]
-        if not found:
-            refuse(InputError(f"{path} has no photos in it."))
-        for photo in found:
-            photos.setdefault(os.path.normpath(photo.absolute()), photo)
-    return list(photos.values())
-
-
-def _walk(root: Path, skip: Path, refuse: Callable[[InputError], None]) -> Iterator[Path]:
-    def unreadable(error: OSError) -> None:
-        refuse(InputError(f"Cannot read {error.filename}: {error.strerror}."))
-
-    for parent, folders, names in os.walk(root, onerror=unreadable):
-        folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() != skip)
-        paths = (Path(parent, name) for name in sorted(names) if name[0] != ".")
-        yield from (path for path in paths if path.suffix.lower() in _SOUGHT)
+def to_pixels(photo: Photo) -> np.ndarray:
+    """[H, W, 3] RGB bytes, in an array of its own: the caller may reuse theirs while this one waits for the device."""
+    if isinstance(photo, str | os.PathLike):
+        return np.array(read_photo(Path(photo)))
+    if isinstance(photo, Image.Image):
+        return np.array(_to_rgb(ImageOps.exif_transpose(photo)))
+    array = np.asarray(photo)
+    if array.dtype != np.uint8 or not array.size or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(
+            "A photo must be a path, a PIL image, or uint8 pixels as [height, width] or [height, width, channels] in "
+            f"RGB order. This {type(photo).__name__} is {array.dtype} of shape {list(array.shape)}."
+        )
+    if array.shape[2:] == (3,):
+        return array.copy()
+    return np.array(_to_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)))
 
 
 def read_photo(path: Path) -> Image.Image:
@@ -54,11 +46,9 @@ def read_photo(path: Path) -> Image.Image:
         with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
             if image.width * image.height > MAX_MEGAPIXELS * 10**6:
                 raise too_large
-            if image.mode == "F":
-                raise InputError(f"{path} has floating-point pixels, whose range is unknown. Save it in 8 or 16 bits.")
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            return _to_rgb(image, path)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except Image.UnidentifiedImageError as error:
@@ -68,7 +58,9 @@ def read_photo(path: Path) -> Image.Image:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, name: object = "The photo") -> Image.Image:
+    if image.mode == "F":
+        raise InputError(f"{name} has floating-point pixels, whose range is unknown. Save it in 8 or 16 bits.")
     if image.mode.startswith("I"):
         # Pillow would clip deep grey at 255. Cameras store 10 or 12 bits in a 16-bit file without scaling them up.
         pixels = np.asarray(image).clip(0, 65535)
@@ -77,11 +69,3 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")  # always a copy, which owes nothing to the file once that is closed
-
-
-def to_frame(photo: Image.Image, size: tuple[int, int]) -> torch.Tensor:
-    """[3, H, W] in [0, 1], stretched as darknet does it: bilinear, corner to corner, with no smoothing."""
-    pixels = torch.from_numpy(np.array(photo)).permute(2, 0, 1)
-    if pixels.shape[1:] != size:
-        pixels = interpolate(pixels[None], size, mode="bilinear", align_corners=True)[0]
-    return pixels.contiguous().float().div_(255)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from .photos import read_photo, to_frame
+from .framing import Framing
+from .photos import to_pixels
 
 PHOTOS = (
     "astronaut.jpg",
@@ -22,6 +23,7 @@ def bundled(name: str) -> Path:
     return Path(__file__).with_name("assets") / name
 
 
-def sample_input(path: Path | None, size: tuple[int, int]) -> Tensor:
-    """The photo at `path`, or one of a person, as the network's input: [1, 3, H, W]."""
-    return to_frame(read_photo(path or bundled(PHOTOS[0])), size)[None]
+def sample_input(path: Path | None, framing: Framing | tuple[int, int]) -> Tensor:
+    """The photo at `path`, or one of a person, as a batch of one. A bare size stretches it, in colour."""
+    framing = framing if isinstance(framing, Framing) else Framing(framing)
+    return framing.frame(to_pixels(path or bundled(PHOTOS[0])))[None]

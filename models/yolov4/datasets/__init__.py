@@ -1,0 +1,1 @@
+"""Labelled data sets, in COCO's format and in darknet's."""
