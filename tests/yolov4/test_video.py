@@ -127,10 +127,10 @@ def test_a_turned_video_is_upright(quarters, mirrored, run_own, tmp_path):
 @pytest.mark.parametrize(("name", "options"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})])
 def test_a_cut_video_keeps_what_it_has(name, options, run_own, tmp_path, capsys):
     clip = film(tmp_path / name, codec="mjpeg", pixels="yuvj420p", **options)
-    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size * 6 // 10])
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
     assert run_own(clip, "--batch", 4)[0] == 2
     count = len(lines(tmp_path / "out" / f"{name}.jsonl"))
-    assert 12 < count < 25 and len(played(next(tmp_path.glob("out/a_detected.*")))) == count
+    assert 10 < count < 20 and len(played(next(tmp_path.glob("out/a_detected.*")))) == count
     assert f"{name} is cut short: it ends after {count} frames" in capsys.readouterr().err
 
 

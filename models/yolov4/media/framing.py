@@ -46,7 +46,8 @@ class Framing:
         image = torch.from_numpy(np.require(pixels, requirements=["C", "W"])).permute(2, 0, 1)
         if image.shape[1:] != fitted:
             image = interpolate(image[None], fitted, mode="bilinear", align_corners=True)[0]
-        frame = image.contiguous().float().div_(255)
+        # numpy reorders, converts and scales in one pass, where torch takes three.
+        frame = torch.from_numpy(np.divide(image.numpy(), 255, dtype=np.float32, order="C"))
         if self.channels == 1:
             frame = torch.tensordot(_LUMA, frame, 1)[None]
         if fitted == self.size:

@@ -51,7 +51,7 @@ class _Encoder:
     def _add_stream(self, first: VideoFrame) -> av.VideoStream:
         rate = (1 / (first.duration * first.tick)).limit_denominator(1001)
         # B-frames would have an MP4 file misstate its length where the frame rate varies.
-        stream = self.container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "20", "bf": "0"})
+        stream = self.container.add_stream("libx264", rate, options={"preset": "superfast", "crf": "22", "bf": "0"})
         codec = stream.codec_context
         codec.height, codec.width = first.pixels.shape[:2]
         # Most players want colour at half the resolution, which only even sizes allow.
