@@ -1,4 +1,4 @@
-"""The same as `ttport detect`."""
+"""The same as `ttport detect`. Without an input, it shows bundled photos."""
 
 import sys
 

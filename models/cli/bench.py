@@ -46,7 +46,8 @@ _LABELS = {
 def command(
     settings: Settings,
     model: Annotated[
-        str, Argument(help="unet, yolov4, yolov4-tiny, package.module:factory, or all for the README's table.")
+        str,
+        Argument(help="unet, yolov4, yolov4-tiny, a .cfg file, package.module:factory, or all: the README's table."),
     ],
     frames: Annotated[int, Option(min=1, help="Passes to time on a card.")] = 200,
     layers: Annotated[int, Option(min=0, help="How many of the slowest layers to show.")] = 10,

@@ -1,1 +1,1 @@
-"""YOLOv4 and YOLOv4-tiny."""
+"""YOLOv4, YOLOv4-tiny and darknet's other detectors."""

@@ -12,6 +12,7 @@ from .weights import SYNTHETIC
 
 _PHOTOS = ("astronaut.jpg", "chelsea.jpg", "coffee.jpg")
 _MODEL = "yolov4-tiny"  # Its download is a tenth of the full model's.
+_SYNTHETIC_THRESHOLD = 0.5  # Under it, hundreds of boxes would hide each photo.
 
 
 def demo(options: Options) -> tuple[list[Path], Options]:
@@ -23,5 +24,5 @@ def demo(options: Options) -> tuple[list[Path], Options]:
             published(_MODEL)
         except InputError as error:
             warn(f"{error} Until then this demo runs on synthetic weights, whose boxes mean nothing.")
-            options = replace(options, weights=SYNTHETIC)
+            options = replace(options, weights=SYNTHETIC, threshold=max(options.threshold, _SYNTHETIC_THRESHOLD))
     return [bundled(name) for name in _PHOTOS], options

@@ -197,6 +197,11 @@ def test_what_would_change_the_result_is_refused_by_name(old, new, message, buil
         built(small().replace(old, new, 1))
 
 
+def test_a_missing_activation_is_logistic(built, said):
+    assert type(built(small().replace("activation=leaky\n", "", 1)).layer0.act) is torch.nn.Sigmoid
+    assert "line 6: [convolutional] has no activation" in said[0]
+
+
 def test_an_own_network_runs_on_the_device(trained, settings):
     weights = trained(small("mish", yolo=SCALED, channels=1).replace("40,50", "400,500"))
     network = load_network(str(weights.with_name("own.cfg")), str(weights), None, 1)

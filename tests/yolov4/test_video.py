@@ -8,6 +8,7 @@ import weakref
 from fractions import Fraction
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from time import sleep
 
 import av
 import numpy as np
@@ -226,8 +227,9 @@ def test_ctrl_c_on_an_endless_camera(own_weights, tmp_path):
         with subprocess.Popen([sys.executable, "-c", program, *map(str, command)]) as process:
             camera, _ = server.accept()
             with camera:
-                while not any(path.stat().st_size > 1_000_000 for path in tmp_path.glob("out/.*.jsonl")):
+                while not any(path.stat().st_size > 200_000 for path in tmp_path.glob("out/.*.jsonl")):
                     camera.sendall(data)
+                    sleep(0.2)
                 process.send_signal(signal.SIGINT)
                 assert process.wait(60) == 130
     assert_whole(tmp_path / "out", at_least=31)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...common.notices import warn_once
 from .sections import Section
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module] | None] = {
@@ -121,6 +122,8 @@ def convolutional(section: Section, earlier: Earlier) -> Layer:
     padding = (size // 2 if section.flag("pad") else padding) * dilation
     _check_padding(section, "pad", 2 * padding, (size - 1) * dilation + 1, stride)
     normed = any([section.flag("batch_normalize"), section.flag("cbn")])
+    if "activation" not in section.values:
+        warn_once(f"{section.where()} has no activation, so it gets darknet's default, logistic.")
     parts = {
         "conv": nn.Conv2d(source.channels, filters, size, stride, padding, dilation, groups, bias=not normed),
         "norm": nn.BatchNorm2d(filters) if normed else None,
