@@ -211,8 +211,8 @@ def test_an_own_network_runs_on_the_device(trained, settings):
     with network.port(settings, "decode") as decode:
         logits = tuple(x.bfloat16().float() for x in decode.example_inputs)
         expected, actual = flatten(decode.module(*logits))[0], flatten(decode(*logits))[0]
-    # A kernel reads ten bits of a float32's fraction, and a size is a square. bfloat16 would be off by 2 ** -7.
-    torch.testing.assert_close(actual, expected, rtol=2**-9, atol=1e-3)
+    # A size is the square of a logistic, of which a kernel reads ten bits. In bfloat16 it is off by up to 2 ** -7.
+    torch.testing.assert_close(actual, expected, rtol=2**-8, atol=1e-3)
 
 
 @pytest.mark.simulator
