@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ..unet_brain_mri.cohort import Cohort
     from ..unet_brain_mri.results.summary import CaseSummary, Summary
 
+THRESHOLD = 0.5
 _CHOICE = "a file or folder, or the number or description of a DICOM series or a data set's channel."
 
 # `eval` and `train` take these too.
@@ -20,7 +21,6 @@ Flair = Annotated[str | None, Option("--flair", "--series", help=f"The FLAIR, wh
 Pre = Annotated[str | None, Option(help=f"The pre-contrast T1: {_CHOICE}")]
 Post = Annotated[str | None, Option(help=f"The post-contrast T1: {_CHOICE}")]
 Truth = Annotated[Path | None, Option(help="MRI ground truth: a label map, or a folder of them named like the cases.")]
-Threshold = Annotated[float, Option(help="Mark the voxels whose probability of tumour is above this.")]
 
 
 @options.with_settings
@@ -38,7 +38,7 @@ def command(
     weights: Annotated[
         str | None, Option(help="A .pt or .safetensors file, or 'official' for the authors'. Default: the bundled one.")
     ] = None,
-    threshold: Threshold = 0.5,
+    threshold: Annotated[float, Option(help="Mark the voxels whose probability of tumour is above this.")] = THRESHOLD,
     post_process: Annotated[
         bool, Option(help="Smooth a volume along its stack, and drop small and unsure lesions.")
     ] = True,
