@@ -122,7 +122,7 @@ def test_reproduce_takes_a_layer_that_was_merged_into_an_op(run, tmp_path):
         (None, "Cannot read"),
         (b"\xff<html>", "not JSON"),
         (b"[]", "has no 'format'"),
-        (b'{"format": 2}', "is format 2"),
+        (b'{"format": 3}', "is format 3"),
         (b'{"format": 1}', "damaged"),
     ],
 )

@@ -172,15 +172,21 @@ def test_memory_does_not_grow_with_the_number_of_patients(run_segment, use_devic
     use_device(lambda unet, x: x[:, :1])
     monkeypatch.setattr(agreement, "check_slice", lambda *_: 1.0)
     monkeypatch.setattr(segmenter, "load_unet", lambda _: None)
-    peaks = []
-    for cases in (4, 24):
-        for number in range(cases):
-            save.images(slices, tmp_path / str(cases) / str(number), "s_{}.tif")
-        tracemalloc.start()
-        assert len(run_segment(tmp_path / str(cases)).summary["cases"]) == cases
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 6 * slices.nbytes
+    held = []
+
+    def note_arrays(_):
+        """Only numpy's memory counts: Python's own tables grow in steps that are larger than a case."""
+        arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
+        held.append(sum(trace.size for trace in arrays.traces))
+
+    monkeypatch.setattr("ttport.cli.segment._print_case", note_arrays)
+    for number in range(24):
+        save.images(slices, tmp_path / "in" / str(number), "s_{}.tif")
+    tracemalloc.start()
+    run = run_segment(tmp_path / "in")
+    tracemalloc.stop()
+    assert len(run.summary["cases"]) == len(held) == 24 and min(held) >= slices.nbytes
+    assert max(held) - max(held[:4]) < 6 * slices.nbytes
 
 
 def test_evaluation_scores_device_and_reference_apart(run_segment, use_device, labelled):

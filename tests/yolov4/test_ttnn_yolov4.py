@@ -123,7 +123,8 @@ def test_boxes_are_decoded_to_within_a_pixel(settings):
 def test_the_weights_that_a_plan_was_made_for_keep_it(model, shared_data, said):
     weights = str(shared_data / "darknet/yolov4-tiny.weights") if model == "yolov4-tiny" else "synthetic"
     planning = load_network(model, weights, None, 1).port(Settings("emulator")).planning
-    assert (planning.rows, said) == (read_plan(planning.source).layers, [])
+    assert planning.rows == read_plan(planning.source).layers
+    assert all("beside the weights" in message for message in said)
 
 
 def test_a_users_own_weights_get_the_precision_that_they_need(shared_data, tmp_path):

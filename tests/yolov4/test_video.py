@@ -210,10 +210,11 @@ def test_a_run_that_is_stopped_leaves_whole_files(fault, code, run_own, tmp_path
             yield outputs
 
     monkeypatch.setattr(Ported, "stream", stopped)
+    handler = signal.getsignal(signal.SIGINT)
     assert run_own(film(tmp_path / "a.mp4"))[0] == code
     summary = assert_whole(tmp_path / "out", at_least=8)
     assert summary["frames"] < 15 and summary["interrupted"] == (code == 130)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.slow

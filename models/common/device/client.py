@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -62,9 +62,8 @@ class Worker:
         self.close = weakref.finalize(self, stack.close)
         folder = stack.enter_context(TemporaryDirectory(prefix="ttport-"))
         self._log = Path(folder, "worker.log")
-        self._memories = [os.memfd_create(name) for name in ("whereabouts", "inputs", "outputs")]
-        for descriptor in self._memories:
-            stack.callback(os.close, descriptor)
+        # Files that both sides map, for the whereabouts, inputs and outputs. Portable Pythons lack `os.memfd_create`.
+        self._memories = [stack.enter_context(TemporaryFile()).fileno() for _ in range(3)]  # noqa: SIM115
         self._whereabouts = Whereabouts(self._memories[0])
         self._connection, theirs = Pipe()
         descriptors = [theirs.fileno(), *self._memories]

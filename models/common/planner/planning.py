@@ -169,7 +169,7 @@ class Planning:
             if name not in known:
                 merged = next((op.name for op in known.values() if name in op.covers), "another layer")
                 raise InputError(f"{self.source}: '{name}' runs as part of {merged}, so it takes no row.")
-            for key in row.given().keys() - keys_of(known[name]):
+            for key in sorted(row.given().keys() - keys_of(known[name])):
                 valid = ", ".join(sorted(keys_of(known[name])))
                 raise InputError(f"{self.source}: layer '{name}' has no '{key}'. Its keys: {valid}.")
 
