@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 import time
@@ -29,6 +30,7 @@ DEPTH = 2  # submissions that may be under way
 # Seconds that one step may take, compiling included.
 _PATIENCE = {"card": 120.0, "mock": 300.0, "simulator": 900.0}
 _CLOSING = 15.0
+_MPI_TRACE = re.compile(r"\[\S+:\d+\] ")  # On a signal, ttnn's Open MPI prints a stack, and "End of error message".
 
 
 def _patience(backend: str) -> float:
@@ -100,7 +102,8 @@ class Worker:
         layer = self._whereabouts.layer.strip("\0") or "start-up"
         self.process.kill()
         lines = [line.strip() for line in self._log.read_text(errors="replace").splitlines() if line.strip()]
-        telling = [line for line in lines if "error" in line.lower()] or lines
+        own = [line for line in lines if not _MPI_TRACE.match(line)]
+        telling = [line for line in own if "error" in line.lower()] or own
         self.last_words = "\n".join(lines)
         self.close()
         return DeviceError(f"The {self.opening.backend} {what} at {layer}.{f' {telling[-1][:400]}' if telling else ''}")

@@ -39,7 +39,7 @@ def test_a_hang_names_its_layer():
 
 def test_an_abort_names_its_layer_and_its_last_words():
     with pytest.raises(DeviceError, match=r"aborted at neck\.guilty\. ERROR: bad address"):
-        run([call("ttnn.os.write", 1, b"ERROR: bad address"), call("ttnn.os.abort")])
+        run([call("ttnn.os.write", 1, b"ERROR: bad address\n"), call("ttnn.os.abort")])
 
 
 def test_a_request_that_ttnn_ignored_is_an_error():

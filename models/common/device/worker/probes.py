@@ -86,6 +86,7 @@ def launches(runner: Runner, mesh: ttnn.MeshDevice) -> list[tuple[str, str, str]
     found = []
     for line in runner.program.frame:
         ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
+        ttnn.graph.disable_python_io_recording()  # which imports torch
         runner.execute(line)
         nodes: list[dict[str, Any]] = ttnn.graph.end_graph_capture()
         calls = [(node["params"]["name"], node) for node in nodes if node["node_type"] == "function_start"]
