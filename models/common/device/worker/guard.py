@@ -8,6 +8,7 @@ import numpy as np
 import ttnn
 
 from ...program.program import Instruction
+from .capture import captured
 
 # About 8e37 in bfloat16 and in float32, so that a kernel which relies on unwritten memory gives nonsense too.
 _PATTERN = 0x7E
@@ -100,11 +101,8 @@ class Guard:
         assert instruction.writes
         for memory in self._memories.values():
             memory.fill()
-        ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
-        try:
+        with captured() as nodes:
             yield
-        finally:
-            nodes = ttnn.graph.end_graph_capture()
         ttnn.synchronize_device(self._device)
         allocated = [node["params"] for node in nodes if node["node_type"] == "buffer_allocate"]
         for label, memory in self._memories.items():

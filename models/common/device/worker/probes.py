@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 import ttnn
 
 from ...program.runner import Arrays, Runner
+from .capture import captured
 from .runtime import core_set, kernel, launch, on_host
 
 _CLOCK_REGISTER = 0xFFB121F0
@@ -85,10 +85,8 @@ def launches(runner: Runner, mesh: ttnn.MeshDevice) -> list[tuple[str, str, str]
     runner.frame()
     found = []
     for line in runner.program.frame:
-        ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
-        ttnn.graph.disable_python_io_recording()  # which imports torch
-        runner.execute(line)
-        nodes: list[dict[str, Any]] = ttnn.graph.end_graph_capture()
+        with captured() as nodes:
+            runner.execute(line)
         calls = [(node["params"]["name"], node) for node in nodes if node["node_type"] == "function_start"]
         found += [(line.layer, name, " ".join(node["arguments"])) for name, node in calls if name.isalnum()]
     return found
