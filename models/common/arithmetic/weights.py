@@ -109,3 +109,10 @@ def _nearest(weight: Tensor, row: Row, block: int) -> Tensor:
     # A value that rounded up to the next power of two would coarsen its whole block.
     most = 2 * top - step
     return (blocks / step).round_().mul_(step).clamp_(-most, most).view_as(weight)
+
+
+def folded_weight(weight: Tensor, bias: Tensor | None, fold: int, columns: int, step: int) -> tuple[Tensor, Tensor | None]:
+    """For `fold` neighbouring pixels at once, each padded to `columns` channels. Their windows are `step` apart."""
+    spare, shifts = columns - len(weight), range(0, fold * step, step)
+    copies = [F.pad(weight, (shift, shifts[-1] - shift, 0, 0, 0, 0, 0, spare)) for shift in shifts]
+    return torch.cat(copies), None if bias is None else F.pad(bias, (0, spare)).repeat(fold)

@@ -55,7 +55,7 @@ def _lower_alone(ported: Subject, name: str) -> tuple[Program, list[str]]:
     keys = ", ".join(f"{key}={value}" for key, value in rows[name].without("spill").given().items())
     facts = [f"makes {list(op.shape)}", *textwrap.wrap(f"with {keys}", 112)]
     for source, held in lowering.held_as.items():
-        where = "in DRAM" if held.grid == DRAM else f"{held.grid.shard}-sharded on {held.grid.label} cores"
+        where = "in DRAM" if held.grid == DRAM else f"{held.grid.scheme}-sharded on {held.grid.label} cores"
         facts.append(f"from {source} {list(graph[source].shape)}: {held.dtype}, {held.layout}, {where}")
     return lowering.finish(0), facts
 

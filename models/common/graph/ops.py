@@ -1,7 +1,7 @@
 """The ops, each with its float32 meaning. Every tensor is NCHW and bears the name of the op that makes it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -126,6 +126,15 @@ class Conv(Window):
     relu: bool = False
     copies: bool = False  # only picks channels, so it must not round them
     steps: tuple[Step, ...] = ()
+    spread: Pair = (1, 1)  # Last of all, its channels are spread over so many pixels, as by a `Shuffle`.
+
+    @property
+    def unspread(self) -> "Conv":
+        (tall, wide), (n, c, h, w) = self.spread, self.shape
+        return replace(self, shape=Shape(n, c * tall * wide, h // tall, w // wide), spread=(1, 1))
+
+    def spread_out(self, y: Tensor) -> Tensor:
+        return y if self.spread == (1, 1) else Shuffle(name=self.name, shape=self.shape, factor=self.spread).run(y)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -134,7 +143,7 @@ class Conv(Window):
     @property
     def fused(self) -> bool:
         """Whether it does more than ttnn's conv can."""
-        return bool(self.steps) or len(self.inputs) > 1
+        return bool(self.steps) or len(self.inputs) > 1 or self.spread != (1, 1)
 
     @property
     def activation(self) -> tuple[Step, ...]:
@@ -166,7 +175,7 @@ class Conv(Window):
         x, operands = self.joined(inputs)
         x, padding = (x, (top, left)) if even else (self.padded(x), (0, 0))
         y = F.conv2d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
-        return run_steps(self.steps, y.relu_() if self.relu else y, *operands)
+        return self.spread_out(run_steps(self.steps, y.relu_() if self.relu else y, *operands))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

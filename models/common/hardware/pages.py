@@ -2,7 +2,7 @@
 
 import numpy as np
 
-DRAM_PAGE, TABLE_PAGE = 2048, 256  # bytes
+DRAM_PAGE, TABLE_PAGE = 2048, 1024  # bytes. A short table has shorter pages.
 
 
 def bfloat16_bits(values: np.ndarray) -> np.ndarray:

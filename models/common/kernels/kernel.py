@@ -61,10 +61,6 @@ class Kernel(ABC):
         """Why it cannot run this layer with these keys, in words that follow "cannot hold"."""
         return None
 
-    def suits(self, op: Any) -> bool:
-        """Whether it is a good choice, where a rival can run the layer too."""
-        return True
-
     def formats(self, op: Any) -> Row:
         """Default formats that come before the preset's."""
         return Row()

@@ -7,6 +7,7 @@ from ..machine.machine import Movers
 from ..plans.rows import Row
 from .copy.kernel import CopyKernel, move
 from .direct_conv.kernel import DirectConvKernel
+from .direct_pool.kernel import DirectPoolKernel
 from .kernel import COMMON_KEYS, Kernel
 from .map.kernel import MapKernel, convert
 from .ttnn_conv.kernel import TtnnConvKernel
@@ -17,6 +18,7 @@ KERNELS: list[Kernel] = [
     CopyKernel(),
     MapKernel(),
     DirectConvKernel(),
+    DirectPoolKernel(),
     TtnnConvKernel(),
     TtnnPoolKernel(),
 ]
@@ -53,7 +55,7 @@ def able_kernels(op: Op, row: Row, target: Target) -> list[Kernel]:
     named = (kernel for kernel in kernels_taking(op) if row.kernel in (None, kernel.family))
     able = [kernel for kernel in named if not refusal(kernel, op, row, target)]
     wanted = row.given().keys() & keys_of(op)
-    return sorted(able, key=lambda kernel: (not wanted <= kernel.keys(op), not kernel.suits(op)))
+    return sorted(able, key=lambda kernel: not wanted <= kernel.keys(op))
 
 
 def kernel_for(op: Op, row: Row, target: Target) -> Kernel:

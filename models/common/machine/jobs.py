@@ -39,7 +39,7 @@ def grids(shard: str, units: int, across: Sequence[int], target: Target) -> list
 
 def _named(grid: Grid, label: str) -> bool:
     down, _, across = label.partition("x")
-    return grid.label == label or (grid.shard != "block" and grid.cores == int(down) * int(across or 1))
+    return grid.label == label or (grid.scheme != "block" and grid.cores == int(down) * int(across or 1))
 
 
 class Options:

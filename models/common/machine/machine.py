@@ -5,7 +5,7 @@ is the one that was priced.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ..graph.graph import Graph
@@ -49,6 +49,7 @@ class Machine(Memory):
         self.repeats = 1  # how many times each launch counts
         # Of the last layer: its most L1, and the keys that its kernel settled once it saw how much was free.
         self.peak, self.settled = 0, dict[str, Any]()
+        self.works: tuple[Work, ...] = ()  # that it launched
         # L1 that no layer needs holds weights, which then cost no DRAM traffic. A heavy network makes room.
         weights = sum(op.weight.numel() * op.groups for op in graph.layers if isinstance(op, Conv))
         share = int(target.l1_bytes * _WEIGHTS_SHARE)
@@ -73,7 +74,7 @@ class Machine(Memory):
 
     def run(self, job: Job, spill: int = 0) -> None:
         op = job.op
-        self.peak, self.settled = 0, {}
+        self.peak, self.settled, self.works = 0, {}, ()
         for name in self.waiting(op)[:spill] if spill else ():
             self.to_dram(name)
         result = job.run(self, job)
@@ -94,7 +95,8 @@ class Machine(Memory):
             raise DoesNotFit(needed - self.target.l1_bytes, self.in_l1)
         self.peak = max(self.peak, needed)
         self.cost = self.cost.plus(priced.cost, self.repeats)
-        self.on_launch(priced.works * self.repeats, circular_buffers)
+        self.works += priced.works * self.repeats
+        self.on_launch(circular_buffers)
 
     # What lowering overrides.
 
@@ -105,7 +107,7 @@ class Machine(Memory):
         """Slices to run, with how often each counts. For pricing, the largest stands for all."""
         return [(max(job.slices, key=lambda part: len(part.reads)), len(job.slices))]
 
-    def on_launch(self, works: Sequence[Work], circular_buffers: int) -> None: ...
+    def on_launch(self, circular_buffers: int) -> None: ...
     def on_result(self, op: Op, result: Buffer) -> None: ...
     def on_output(self, op: Op, result: Buffer) -> None: ...
 

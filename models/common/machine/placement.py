@@ -22,7 +22,12 @@ def busy_counts(tiles: int, most: int) -> list[int]:
 
 
 class Grid(NamedTuple):
-    shard: str  # height, width, block, or dram
+    """A packed grid is a block grid that is taller than the chip, such as 16x4: several of its rows share a row of cores.
+
+    Only ttport's own kernels can work on one.
+    """
+
+    shard: str  # height, width, block, packed, or dram
     down: int  # cores that share the pixels
     across: int  # cores that share the channels
 
@@ -32,11 +37,16 @@ class Grid(NamedTuple):
 
     def core(self, down: Any, across: Any, columns: int) -> Any:
         """Which core, counted row by row on a chip with `columns` in a row, holds a part. Also for arrays of parts."""
-        return down * (columns if self.shard == "block" else 1) + across
+        return down * (columns if self.shard == "block" else self.across) + across
+
+    @property
+    def scheme(self) -> str:
+        """What a plan calls its sharding."""
+        return "block" if self.shard == "packed" else self.shard
 
     @property
     def label(self) -> str:
-        return f"{self.down}x{self.across}" if self.shard == "block" else str(self.cores)
+        return f"{self.down}x{self.across}" if self.scheme == "block" else str(self.cores)
 
 
 DRAM = Grid("dram", 1, 1)
@@ -58,6 +68,11 @@ class Placement(NamedTuple):
     @property
     def bytes(self) -> int:
         return self.height * self.width * TILE_BYTES[self.dtype] // TILE**2
+
+    @property
+    def pitch(self) -> int:
+        """The bytes of one pixel of a row-major part."""
+        return self.width * TILE_BYTES[self.dtype] // TILE**2
 
     @property
     def columns(self) -> int:

@@ -9,7 +9,6 @@ from ..graph.graph import Graph
 from ..graph.ops import Input, Op
 from ..hardware.targets import Target
 from ..kernels.registry import MOVERS
-from ..machine.cost import price
 from ..machine.machine import Machine
 from ..machine.placement import TILE, Grid, busy_counts, parts, sharded
 from ..plans.rows import Row
@@ -51,4 +50,4 @@ class FusionPrices:
             placement = sharded(grid, shape.pixels, shape.c, "row_major", start.dtypes[name])
             if start.depth + placement.bytes <= _RESIDENT_SHARE * target.l1_bytes:
                 start.live[name] = start.reserve(name, shape.pixels, placement)
-        return sum(price(choice.cost, target) for choice in schedule_from(start))
+        return sum(choice.cost.seconds for choice in schedule_from(start))

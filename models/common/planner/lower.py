@@ -7,7 +7,6 @@ from ..graph.graph import Graph
 from ..graph.ops import Constant, Op
 from ..hardware.targets import Target
 from ..kernels.registry import MOVERS
-from ..machine.cost import Work
 from ..machine.jobs import Job
 from ..machine.machine import Machine
 from ..machine.memory import Buffer
@@ -69,7 +68,7 @@ class Lowering(Machine):
         self.builder.emit(replace(write(self.builder), scratch=self._scratch))
         self._scratch = 0
 
-    def on_launch(self, works: Sequence[Work], circular_buffers: int) -> None:
+    def on_launch(self, circular_buffers: int) -> None:
         self._scratch = max(self._scratch, circular_buffers)
 
     def _allocation(self, buffer: Buffer) -> Allocate:

@@ -16,6 +16,7 @@ from ..hardware.targets import TARGETS, Target
 from ..kernels.formats import with_formats
 from ..kernels.registry import able_kernels, kernel_of, keys_of, refusal
 from ..notices import warn_once
+from ..machine.cost import rates_for
 from ..plans.plan import Plan, read_plan, write_plan
 from ..plans.rows import Row
 from ..settings import Overrides, Settings
@@ -180,9 +181,9 @@ class Planning:
 
     def _cache_file(self) -> Path:
         ops = [(op.name, op.inputs, op.form()) for op in self.graph.ops]
-        digest = sha256(repr((ops, self.graph.outputs, self.rows, self.target)).encode())
+        digest = sha256(repr((ops, self.graph.outputs, self.rows, self.target, rates_for(self.target.arch))).encode())
         common = Path(__file__).parents[1]
-        for pattern in ("planner/*.py", "machine/*.py", "kernels/**/*.py", "kernels/*/rates.toml"):
+        for pattern in ("planner/*.py", "machine/*.py", "kernels/**/*.py"):
             for path in sorted(common.glob(pattern)):
                 digest.update(path.read_bytes())
         return home() / "plans" / f"{digest.hexdigest()[:24]}.toml"

@@ -11,7 +11,7 @@ from ..graph.graph import Graph
 from ..graph.ops import Op, Window
 from ..hardware.targets import Target
 from ..kernels.registry import MOVERS, kernel_of
-from ..machine.cost import Cost, price
+from ..machine.cost import Cost, Work
 from ..machine.jobs import Job, Options
 from ..machine.machine import Machine
 from ..machine.memory import DoesNotFit
@@ -37,6 +37,7 @@ class Choice:
     job: Job
     spill: int
     cost: Cost  # with the moves that lead up to the layer
+    works: tuple[Work, ...]  # what that is the cost of
     peak: int  # bytes of L1
     waiting: int  # tensors that could have been spilled
     settled: dict[str, Any]  # the keys that the kernel chose once it saw how much L1 was free
@@ -102,7 +103,7 @@ class _Search:
         return states[0].choices
 
     def _price(self, state: _State) -> float:
-        return price(state.machine.cost, self.target)
+        return state.machine.cost.seconds
 
     def _options(self, op: Op, row: Row) -> Options:
         return Options(op, self.graph[op.inputs[0]].shape, row, self.target)
@@ -176,8 +177,7 @@ class _Search:
                             self.failure = failure
                         continue
                     cost = machine.cost.plus(state.machine.cost, -1)
-                    yield _State(
-                        machine, (*state.choices, Choice(job, spill, cost, machine.peak, waiting, machine.settled))
-                    )
+                    choice = Choice(job, spill, cost, machine.works, machine.peak, waiting, machine.settled)
+                    yield _State(machine, (*state.choices, choice))
                     if not kernel.sizes_its_blocks:  # Only such a kernel gains from more room than it needs.
                         break

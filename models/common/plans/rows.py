@@ -28,7 +28,7 @@ class Row(BaseModel):
     slices: Annotated[int, Field(ge=0)] | None = None  # 0 stays in L1; more run from DRAM to DRAM in that many parts
     spill: Annotated[int, Field(ge=0)] | None = None  # waiting tensors that go to DRAM before this layer
 
-    kernel: Family | None = None  # ttport's own conv, or ttnn's
+    kernel: Family | None = None  # ttport's own conv or max pool, or ttnn's
     dtype: Dtype | None = None  # of the output
     weights_dtype: WeightsDtype | None = None
     fidelity: Fidelity | None = None

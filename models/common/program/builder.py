@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from ..hardware.pages import TABLE_PAGE
 from ..hardware.targets import Target
 from ..machine.memory import Buffer
 from ..machine.placement import parts, round_up
@@ -25,7 +24,7 @@ class _Stored(NamedTuple):
     traffic: int = 0  # bytes read per frame
 
     def l1_bytes(self, target: Target) -> int:
-        page_bytes = TABLE_PAGE if self.is_table else self.pages[0].nbytes
+        page_bytes = (self.pages[0, 0, 0, 0] if self.is_table else self.pages[0]).nbytes
         return round_up(parts(self.pages.nbytes // page_bytes, target.cores) * page_bytes, 64)
 
 
@@ -63,7 +62,7 @@ class Builder:
         return self.once(text, add)
 
     def store(self, pages: Tensor, is_table: bool = False) -> Variable:
-        """`pages` are [page, word], or for a table [page, core, run, word]."""
+        """`pages` are [page, word], or for a table [page, core, mover, run, word]."""
         stored = Variable(f"{'table' if is_table else 'stream'}{len(self._stored)}")
         pages = pages.unflatten(1, (self.target.rows, self.target.columns)) if is_table else pages
         self._stored[stored] = _Stored(self.layer, pages, is_table)

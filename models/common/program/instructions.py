@@ -17,6 +17,7 @@ def memory_config(placement: Placement, columns: int) -> Once:
     """The chip has `columns` cores in a row."""
     shard, down, across = placement.grid
     grid = (down, across) if shard == "block" else down * across
+    shard = "height" if shard == "packed" else shard
     return Once("memory", call("sharding", shard, grid, (placement.height, placement.width), columns))
 
 
@@ -40,7 +41,10 @@ class Allocate(Instruction):
             return [Do(call("dram_tensor", DEVICE, placement.height * placement.width, dtype), (self.tensor,))]
         # ttnn takes no padding rows in a row-major width shard.
         rows = placement.height if (placement.grid.shard, placement.layout) == ("width", "row_major") else self.pixels
-        shape = call("ttnn.Shape", [1, 1, rows, placement.columns])
+        matrix = [rows, placement.columns]
+        if placement.grid.shard == "packed":
+            matrix = [placement.grid.cores * placement.height, placement.width]
+        shape = call("ttnn.Shape", [1, 1, *matrix])
         form = (dtype, LAYOUTS[placement.layout], DEVICE, memory_config(placement, self.columns))
         return [Do(call("ttnn.allocate_tensor_on_device", shape, *form), (self.tensor,))]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import ttnn
 
-from ...hardware.pages import DRAM_PAGE, TABLE_PAGE, as_float32, as_image, bfloat16_bits, laid_out
+from ...hardware.pages import DRAM_PAGE, as_float32, as_image, bfloat16_bits, laid_out
 
 TILE_BYTES = {ttnn.float32: 4096, ttnn.bfloat16: 2048, ttnn.bfloat8_b: 1088}
 
@@ -92,7 +92,11 @@ def read(tensor: ttnn.Tensor, shape: tuple[int, ...], width: int, queue: int = 0
     parts = ttnn.get_device_tensors(ttnn.from_device(tensor, queue_id=queue))
     if tensor.dtype != ttnn.uint16:
         parts = [ttnn.to_dtype(part, ttnn.float32) for part in parts]
-    return [as_float32(as_image(part.to_numpy(), shape, width)) for part in parts]
+    matrices = [part.to_numpy() for part in parts]
+    if tensor.is_sharded() and (own := tensor.shape[-1]) < width:  # A packed grid's shards lie one under another.
+        by_core = (-1, width // own, tensor.memory_config().shard_spec.shape[0], own)
+        matrices = [matrix.reshape(by_core).swapaxes(1, 2) for matrix in matrices]
+    return [as_float32(as_image(matrix, shape, width)) for matrix in matrices]
 
 
 def stored(device: ttnn.MeshDevice, pages: np.ndarray, in_l1: bool) -> ttnn.Tensor:
@@ -105,12 +109,12 @@ def _on_noc(device: ttnn.MeshDevice, x: int, y: int) -> ttnn.CoreCoord:
 
 
 def stored_table(device: ttnn.MeshDevice, table: np.ndarray, in_l1: bool) -> ttnn.Tensor:
-    """`table` is [page, row of cores, column, run, word]. Word 1 of a run numbers the remote core."""
+    """`table` is [page, row of cores, column, mover, run, word]. Word 1 of a run numbers the remote core."""
     cores = [_on_noc(device, x, y) for y in range(table.shape[1]) for x in range(table.shape[2])]
     on_noc = np.array([core.x | core.y << 8 for core in cores])
     table, remote = table.copy(), table[..., 1]
     table[..., 1] = np.where(remote < len(cores), on_noc[remote.clip(max=len(cores) - 1)], remote)
-    return stored(device, table.reshape(-1, TABLE_PAGE // 4), in_l1)
+    return stored(device, table.reshape(-1, table.shape[-2] * table.shape[-1]), in_l1)
 
 
 # Programs of ttport's own kernels.
@@ -121,8 +125,8 @@ def address(tensor: ttnn.Tensor) -> list[int]:
 
 
 def whereabouts(tensor: ttnn.Tensor) -> list[int]:
-    """Of something stored: its address, and whether that is in L1."""
-    return [tensor.buffer_address(), int(tensor.memory_config() == ttnn.L1_MEMORY_CONFIG)]
+    """Of something stored: its address, whether that is in L1, and the bytes of a page."""
+    return [tensor.buffer_address(), int(tensor.memory_config() == ttnn.L1_MEMORY_CONFIG), 4 * tensor.shape[-1]]
 
 
 def corners(device: ttnn.MeshDevice, rows: int, columns: int) -> list[int]:
@@ -145,7 +149,7 @@ def kernel(source: str, config: object, fixed: list[int], *arguments: list[int])
 
 
 def movers(source: str, *arguments: list[int]) -> list[dict[str, Any]]:
-    """One source for both of a core's data movement processors, whose first fixed argument is 0 and 1."""
+    """One source for both of a core's data movement processors, whose fixed argument is their NoC: 0 and 1."""
     configs = ttnn.ReaderConfigDescriptor(), ttnn.WriterConfigDescriptor()
     return [kernel(source, config, [half], *arguments) for half, config in enumerate(configs)]
 

@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...hardware.pages import DRAM_PAGE
 from ...program.calls import Data, Do, Statement, Variable, call, named
 from ...program.chip import Chip
 from ...program.program import Instruction
 from ..runs.interpret import carry_out, next_list
-from ..runs.tables import lists_of
-
-# Each of the two processors has room for a page of the table, and for a page of DRAM that it has to realign.
-_BUFFER_BYTES = 2 * DRAM_PAGE
-SCRATCH_BYTES = 2 * _BUFFER_BYTES
+from ..runs.tables import MOVERS, SCRATCH_BYTES, lists_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +31,7 @@ class RunCopy(Instruction):
             [self.table, *self.sources, self.writes],
             call("cores_of", self._own_and_remote[0]),
             call("movers", self.source, call("whereabouts", self.table), [int(self.to_dram)], *addresses),
-            buffers=[(1, _BUFFER_BYTES, named("bfloat16"))] * 2,
+            buffers=[(1, SCRATCH_BYTES, named("bfloat16"))] * MOVERS,
         )
         return [Do(launch)]
 

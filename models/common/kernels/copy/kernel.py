@@ -15,17 +15,18 @@ from ...machine.placement import DRAM, TILE, Placement, sharded
 from ...machine.windows import Slice
 from ...plans.rows import Row
 from ...program.builder import Builder, variable
+from ..runs.tables import MOVERS, SCRATCH_BYTES
 from ..sliced import SlicedKernel
 from ..sources import data_kernel
 from . import selftest
-from .instruction import SCRATCH_BYTES, RunCopy
+from .instruction import RunCopy
 from .tables import copy_table
 from .work import channel_unit, copy_work
 
 
 @lru_cache(1 << 15)
 def _priced(op: Op | None, sources: tuple[Placement, ...], result: Placement, pixels: int, target: Target) -> Priced:
-    return priced(target, copy_work(op, sources, result, pixels))
+    return priced(target, copy_work(op, sources, result, pixels, target))
 
 
 def _launch(machine: Machine, op: Op | None, sources: Sequence[Buffer], result: Buffer, pixels: range) -> None:
@@ -41,11 +42,11 @@ def _launch(machine: Machine, op: Op | None, sources: Sequence[Buffer], result: 
             writes=variable(result),
             sources=tuple(map(variable, sources)),
             to_dram=result.placement.grid == DRAM,
-            table=builder.read(table, readers=2),
+            table=builder.read(table),
             source=builder.source(data_kernel("copy/copy.cpp", target)),
         )
 
-    machine.launch(_priced(op, placements, result.placement, len(pixels), target), SCRATCH_BYTES)
+    machine.launch(_priced(op, placements, result.placement, len(pixels), target), MOVERS * SCRATCH_BYTES)
     machine.emit(write)
 
 

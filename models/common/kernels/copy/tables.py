@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ...graph.ops import Op, Select, Shape
 from ...hardware.targets import Target
 from ...machine.placement import DRAM, TILE, Placement, parts
-from ..runs.tables import IN_DRAM, pages_of
+from ..runs.routes import routed
+from ..runs.tables import IN_DRAM, Runs, joined, runs_of, table_of
 from .work import channel_unit
 
 Addresses = NDArray[np.int64]  # tensor << 48 | core << 32 | byte
@@ -51,24 +52,13 @@ def _moved(op: Op, shapes: Sequence[Shape], sources: Sequence[Placement], unit: 
     return op.run(*tensors).permute(0, 2, 3, 1).flatten(0, 2).numpy()
 
 
-def _runs(local: Addresses, remote: Addresses, size: int, period: int) -> NDArray[np.int64]:
-    """Rows of (local, remote, bytes, count, remote step, local step): few, where the copies form a regular pattern.
-
-    Copies that lie equally far into `period` local bytes are tried as one run.
-    """
+def _copies(local: Addresses, remote: Addresses, size: int, in_dram: Sequence[bool]) -> Runs:
+    """One copy for each stretch of units that are neighbours at both ends."""
     first = np.flatnonzero(np.r_[True, (np.diff(local) != size) | (np.diff(remote) != size)])
     local, remote, sizes = local[first], remote[first], np.diff(np.r_[first, len(local)]) * size
-    keys = np.stack([(local & _BYTE) % period, sizes, remote >> 32, local >> 32])
-    order = np.lexsort(keys)
-    local, remote, sizes, keys = local[order], remote[order], sizes[order], keys[:, order]
-    new_key = np.r_[True, (np.diff(keys) != 0).any(axis=0)]
-    steps = np.diff(np.stack([remote, local]), prepend=0)
-    new_step = np.r_[False, (np.diff(steps) != 0).any(axis=0) & ~new_key[:-1]]
-    first = np.flatnonzero(new_key | new_step)
-    second = np.minimum(first + 1, len(local) - 1)
-    return np.stack(
-        [local[first], remote[first], sizes[first], np.diff(np.r_[first, len(local)]), *steps[:, second]], 1
-    )
+    tensor = remote >> 48
+    core = np.where(np.array(in_dram)[tensor], IN_DRAM, remote >> 32 & 0xFFFF)
+    return runs_of(owner=local >> 32, tensor=tensor, core=core, remote=remote & _BYTE, local=local & _BYTE, size=sizes)
 
 
 def copy_table(
@@ -96,12 +86,10 @@ def copy_table(
     order = np.argsort(own, axis=None, kind="stable") if local.grid.across > 1 else slice(None)
     own, remote, size = own.ravel()[order], remote.ravel()[order], _unit_bytes(local, unit)
     pitch = size * local.width // unit
-    runs = _runs(own, remote, size, pitch)
+    copies = _copies(own, remote, size, [writing or source.grid == DRAM for source in sources])
+    # Copies that lie equally far into a pixel, or into a few, are tried as one run.
+    runs = joined(copies, copies["local"] % pitch)
     for pixels_apart in (2, 4):
         if len(runs) > 16 * local.grid.cores:
-            runs = min(runs, _runs(own, remote, size, pitch * pixels_apart), key=len)
-    in_dram = np.array([writing or source.grid == DRAM for source in sources])[runs[:, 1] >> 48]
-    cores = np.where(in_dram, IN_DRAM, runs[:, 1] >> 32 & 0xFFFF)
-    one = np.ones_like(cores)
-    columns = [runs[:, 1] >> 48, one, 0 * one, cores, runs[:, 1] & _BYTE, runs[:, 0] & _BYTE, runs[:, 2:]]
-    return pages_of(np.column_stack(columns), runs[:, 0] >> 32, target)
+            runs = min(runs, joined(copies, copies["local"] % (pitch * pixels_apart)), key=len)
+    return table_of(routed(runs[:, None], writing, target), 1, target)

@@ -5,8 +5,10 @@ from math import gcd
 
 from ...graph.ops import CHANNEL_GROUP, Concat, Op, Select, Shape, Shuffle
 from ...hardware.pages import DRAM_PAGE
+from ...hardware.targets import Target
 from ...machine.cost import Work
 from ...machine.placement import DRAM, TILE, Placement, parts
+from ..runs.routes import link_loads
 
 
 def channel_unit(op: Op, sources: Sequence[Shape]) -> int:
@@ -20,7 +22,7 @@ def channel_unit(op: Op, sources: Sequence[Shape]) -> int:
     return TILE if same else max(CHANNEL_GROUP, gcd(TILE, op.shape.c, sources[0].c))
 
 
-def copy_work(op: Op | None, sources: Sequence[Placement], result: Placement, pixels: int) -> Work:
+def copy_work(op: Op | None, sources: Sequence[Placement], result: Placement, pixels: int, target: Target) -> Work:
     """`op` is the move, or nothing for a tensor that only changes its placement."""
     local, remotes = (sources[0], [result]) if result.grid == DRAM else (result, sources)
     rows = parts(min(local.height, pixels), TILE if local.layout == "tile" else 1)
@@ -36,10 +38,14 @@ def copy_work(op: Op | None, sources: Sequence[Placement], result: Placement, pi
     far = [remote for remote in remotes if remote.grid == DRAM]
     share = len(far) / len(remotes)
     stored = pixels * min(local.columns, sum(remote.width for remote in far)) * local.bytes / local.height / local.width
+    loads = [
+        sum(link_loads(remote.grid, 1 / remote.grid.down, local.grid, 1 / local.grid.down, target)) for remote in remotes
+    ]
     return "copy", {
         "pieces": pieces * (1 - share),
         "dram_pieces": (pieces + size / DRAM_PAGE) * share,
         "runs": runs,
         "bytes": size,
+        "far_bytes": size * sum(loads) / len(loads),
         "dram_bytes": stored,
     }

@@ -5,22 +5,25 @@ from typing import NamedTuple
 
 from ...graph.ops import Conv, Step
 from ...hardware.limits import UNPACKER_STEPS
-from ...hardware.targets import Target
 from ...machine.cost import PHASES
-from ...machine.placement import TILE, TILE_BYTES
+from ...machine.placement import TILE_BYTES
 from ..activations.functions import function, includes
-from ..sources import defines, kernel_source
+from ..bands.instruction import WORD
+from ..sources import constants, defines, kernel_source
 from .layout import STRIP_ROW, DirectCall
-
-WORD = 16  # bytes. The compute engine's addresses count these, and so do all the addresses here.
 
 
 class Sizes(NamedTuple):
+    """Addresses and lengths count words of 16 bytes, here and below."""
+
     columns: int  # of the chip's cores
     positions: int  # of a band
-    row_tiles: int  # of the core's output channels
+    planes: int  # of the results
+    row_tiles: int  # of each position there
     block_tiles: int  # of those, in one block
     strip_tiles: int  # blocks of 64 positions in all the strips
+    strip_length: int  # the positions from one step of a tap to the next
+    throttled: int  # whether the weights are unpacked at the least rate
     phases: int  # of the multiplier
     weight_tile: int  # its length
     block_weights: int  # tiles of weights for each block of channels
@@ -44,10 +47,9 @@ class Strips(NamedTuple):
 
 
 class Taps(NamedTuple):
-    """Taps that each take `steps` of 16 channels, which lie a `plane` of positions apart."""
+    """Taps that each take `steps` of 16 channels."""
 
     steps: int
-    plane: int
     starts: tuple[int, ...]
 
 
@@ -64,21 +66,24 @@ def _taps(call: DirectCall, source: int) -> list[Taps]:
     steps, plane = call.steps(source), call.frame.plane
     starts = tuple(tap.start // WORD for tap in call.taps(source))
     if steps <= UNPACKER_STEPS:
-        return [Taps(steps, plane, starts)]
+        return [Taps(steps, starts)]
     return [
-        Taps(min(UNPACKER_STEPS, steps - first), plane, (start + first * plane * STRIP_ROW // WORD,))
+        Taps(min(UNPACKER_STEPS, steps - first), (start + first * plane * STRIP_ROW // WORD,))
         for start in starts
         for first in range(0, steps, UNPACKER_STEPS)
     ]
 
 
-def compute_of(op: Conv, call: DirectCall, approximate: bool, target: Target) -> Compute:
+def compute_of(op: Conv, call: DirectCall, approximate: bool) -> Compute:
     sizes = Sizes(
-        columns=target.columns,
+        columns=call.target.columns,
         positions=call.frame.positions,
-        row_tiles=call.result.width // TILE,
+        planes=call.spread[0],
+        row_tiles=call.row_tiles,
         block_tiles=call.block_tiles,
         strip_tiles=call.strip_tiles,
+        strip_length=call.frame.plane,
+        throttled=int(call.throttles_weights),
         phases=PHASES[call.fidelity],
         weight_tile=TILE_BYTES[call.weights_dtype] // WORD,
         block_weights=call.weight_tiles,
@@ -105,11 +110,9 @@ def compute_kernel(compute: Compute) -> str:
     once = len(functions) == 1 and not functions[0].header
     lists = {
         "ALL_STRIPS": listed("STRIPS_OF", compute.strips),
-        "ALL_TAPS": listed("TAPS_OF", [(steps, plane, *starts) for steps, plane, starts in compute.taps]),
+        "ALL_TAPS": listed("TAPS_OF", [(steps, *starts) for steps, starts in compute.taps]),
         "ACTIVATION_SET_UP": inits if once else [],
         "ACTIVATION": loops if once else [line for pair in zip(inits, loops, strict=True) for line in pair],
     }
-    constants = ", ".join(f"{name.upper()} = {value}" for name, value in compute.sizes._asdict().items())
-    header = [*includes(functions), "#include <cstdint>", f"namespace conv {{ constexpr uint32_t {constants}; }}"]
-    files = (kernel_source(f"direct_conv/{name}.cpp") for name in ("wormhole", "conv"))
-    return "\n".join([*header, defines(lists), *files])
+    files = ("bands/wormhole.cpp", "direct_conv/wormhole.cpp", "direct_conv/conv.cpp")
+    return "\n".join([*includes(functions), constants(compute.sizes._asdict()), defines(lists), *map(kernel_source, files)])

@@ -3,7 +3,7 @@
 // A core's three compute threads all run this. Each step names what the unpacker, the matrix unit and the packer do
 // for it; those primitives are the chip's own, and come before this file. `compute.py` generates the constants, and
 // the lists ALL_STRIPS and ALL_TAPS.
-namespace conv {
+namespace bands {
 
 // Turns the gathered pixels into strips of 16 channels. Any 64 neighbouring positions of a strip are then one operand
 // of the matrix unit, so a tap is only an address and no window is ever copied.
@@ -39,31 +39,29 @@ ALWI void compute_block(uint32_t position, uint32_t channels) {
     PACK((packing::write_block<ROWS>(position, channels)));  // with ReLU, if there is one
 }
 
-template <uint32_t ROWS>
-ALWI void compute_all_channels(uint32_t position) {
-#pragma GCC unroll 1
-    for (uint32_t channels = 0; channels < ROW_TILES / BLOCK_TILES; ++channels) compute_block<ROWS>(position, channels);
-}
-
+// Positions are the inner loop, so that the first band needs its weights no faster than they come.
 ALWI void compute_band() {
     constexpr uint32_t REST = POSITIONS % BLOCK;
     make_strips();
 #pragma GCC unroll 1
-    for (uint32_t position = 0; position + BLOCK <= POSITIONS; position += BLOCK) compute_all_channels<BLOCK>(position);
-    if constexpr (REST) compute_all_channels<REST ? REST : BLOCK>(POSITIONS - REST);
+    for (uint32_t channels = 0; channels < PLANES * ROW_TILES / BLOCK_TILES; ++channels) {
+#pragma GCC unroll 1
+        for (uint32_t position = 0; position + BLOCK <= POSITIONS; position += BLOCK) compute_block<BLOCK>(position, channels);
+        if constexpr (REST) compute_block<REST ? REST : BLOCK>(POSITIONS - REST, channels);
+    }
     UNPACK((unpacking::end_band()));
     PACK((packing::end_band()));
 }
-}  // namespace conv
+}  // namespace bands
 
 void kernel_main() {
-    using namespace conv;
-    enum Arguments { BANDS, BUSY_CORES };
-    if (get_absolute_logical_y() * COLUMNS + get_absolute_logical_x() >= get_common_arg_val<uint32_t>(BUSY_CORES)) return;
+    using namespace bands;
+    if (!own_bands()) return;
     compute_kernel_hw_startup(GATHERED, STRIPS, RESULTS);
     UNPACK((unpacking::start()));
     MATH((matrix::start()));
+    ACTIVATION_SET_UP
     PACK((packing::start()));
-    for (uint32_t band = get_common_arg_val<uint32_t>(BANDS); band; --band) compute_band();
+    for (uint32_t band = own_bands(); band; --band) compute_band();
     UNPACK((unpacking::finish()));
 }

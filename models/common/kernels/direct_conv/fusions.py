@@ -1,7 +1,10 @@
 """What the direct conv offers to run as one."""
 
+import math
+
 from ...graph.graph import Graph
-from ...graph.ops import Concat, Conv, Map, Op, Step
+from ...graph.ops import Concat, Conv, Map, Op, Shuffle, Step
+from ...machine.placement import TILE
 from ...rewrites.folding import merged
 
 _MOST_SOURCES = 4
@@ -29,7 +32,17 @@ def fuse_activation(graph: Graph, op: Op) -> list[Op] | None:
         # Its steps so far, if it has any, must all be the vector unit's.
         if not isinstance(conv, Conv) or conv.relu or conv.copies or conv.steps != conv.activation:
             continue
-        if graph.used_once(name):
+        if graph.used_once(name) and (conv.spread == (1, 1) or len(op.inputs) == 1):
             residual = (other for other in op.inputs if other != name)
             return [merged(conv, op, inputs=(*conv.inputs, *residual), steps=conv.steps + op.steps)]
     return None
+
+
+def fuse_shuffle(graph: Graph, op: Op) -> list[Op] | None:
+    """A conv that stands for a transposed one writes each group of its channels straight to that group's pixel."""
+    if not isinstance(op, Shuffle) or op.origin != (0, 0) or op.shape.c % TILE or not graph.used_once(op.inputs[0]):
+        return None
+    conv = graph[op.inputs[0]]
+    if not isinstance(conv, Conv) or conv.fused or math.prod(conv.shape) != math.prod(op.shape):
+        return None
+    return [merged(conv, op, shape=op.shape, spread=op.factor)]

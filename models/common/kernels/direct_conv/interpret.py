@@ -11,11 +11,12 @@ from ...arithmetic.accumulation import ACTIVATION_BITS, WEIGHT_BITS
 from ...arithmetic.encoding import decoded
 from ...arithmetic.numbers import truncated
 from ...hardware.limits import UNPACKER_STEPS
-from ...machine.placement import parts, round_up
+from ...machine.placement import TILE, parts, round_up
 from ...plans.rows import Row
 from ...program.chip import Fault, cells, values_of
 from ..activations.emulation import emulated_steps
-from .compute import WORD, Compute
+from ..bands.instruction import WORD
+from .compute import Compute
 from .layout import BLOCK, FACE, STRIP_ROW
 
 _VALUES_PER_WORD = WORD // 2
@@ -65,11 +66,11 @@ class Arithmetic:
     def _taps(self) -> Iterator[tuple[tuple[int, int, int], Tensor]]:
         """Each tap's place in the strips, and its weights [across, step * channel, output]. They begin a new tile."""
         step = self.sizes.bias * self._steps_per_tile
-        for steps, plane, starts in self.compute.taps:
+        for steps, starts in self.compute.taps:
             if steps > UNPACKER_STEPS:
                 raise Fault(f"the unpacker cannot count {steps} steps")
             for start in starts:
-                yield (start, steps, plane), self._weights[:, step : step + steps].flatten(1, 2)
+                yield (start, steps, self.sizes.strip_length), self._weights[:, step : step + steps].flatten(1, 2)
                 step += parts(steps, self._steps_per_tile) * self._steps_per_tile
         if step != self._weights.shape[1]:
             raise Fault(f"the taps take {step} steps of weights, out of {self._weights.shape[1]}")
@@ -90,4 +91,9 @@ class Arithmetic:
             place = (sizes.residual, 2 * sizes.row_tiles, sizes.positions)
             sums, spoilt = sums + self._operand(strips, *place), spoilt + self._operand(unwritten, *place)
         sums = sums.relu() if sizes.relu else sums
-        return cells(sums.flatten(2), (spoilt == 0).expand_as(sums).flatten(2), "bfloat16")
+        return cells(self._in_planes(sums), self._in_planes((spoilt == 0).expand_as(sums)), "bfloat16")
+
+    def _in_planes(self, results: Tensor) -> Tensor:
+        """As the packer writes [down, across, position, channel]: plane by plane, each of whole tiles."""
+        padded = F.pad(results, (0, 0, 0, -self.sizes.positions % TILE))
+        return padded.unflatten(3, (self.sizes.planes, -1)).transpose(2, 3).flatten(2)

@@ -1,78 +1,29 @@
 """How the direct conv lays a band out in L1. The README here explains the words, on an example."""
 
+from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
+from ...graph.ops import Pair
 from ...hardware.limits import UNPACKER_FIELD
-from ...hardware.pages import DRAM_PAGE, TABLE_PAGE
 from ...machine.cost import PHASES, Work
-from ...machine.placement import DRAM, TILE, TILE_BYTES, Placement, parts, round_up
+from ...machine.placement import TILE, TILE_BYTES, Placement, parts, round_up
 from ...machine.windows import Geometry
+from ..bands.choosing import BandCall
+from ..bands.frame import ROWS, Frame, frame_of
+from ..bands.instruction import Buffers, band_buffers
+from ..bands.work import gathering, movers_work, moving_own
 
 FACE = 16  # channels that the matrix unit takes at a time
-ROWS = 8  # positions that it takes at a time
 BLOCK = 64  # positions that it holds
 STRIP_ROW = 2 * FACE  # bytes
 LONGEST_PLANE = (UNPACKER_FIELD - 1) // FACE  # positions
-SCRATCH = 2 * TABLE_PAGE + DRAM_PAGE + 64
 
 _LARGEST_PAGE = 8192
-
-
-class Sheet(NamedTuple):
-    row: int  # of the window
-    start: int  # position of the plane
-    length: int
-
-
-class Frame(NamedTuple):
-    """How any band of a conv is laid out."""
-
-    pitch: int  # positions for each output row
-    positions: int
-    shared: bool  # kernel rows share sheets, which needs each band to stay within one image
-    sheets: tuple[Sheet, ...]
-    rows: tuple[int, ...]  # for each kernel row, the position of the plane where its windows start
-
-    @property
-    def plane(self) -> int:
-        return self.sheets[-1].start + self.sheets[-1].length
-
-
-def bands(pixels: int, per_core: int, band: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first pixel and the end of each band, [core, band]. Bands past the last pixel are empty."""
-    cores = np.arange(0, pixels, per_core)[:, None]
-    first = cores + np.arange(0, per_core, band)
-    end = np.minimum(np.minimum(first + band, cores + per_core), pixels)
-    return np.minimum(first, end), end
-
-
-@lru_cache(1 << 15)
-def frame(geometry: Geometry, per_core: int, band: int, even: bool) -> Frame:
-    """`even` keeps rows of 16-byte pixels aligned as DRAM needs."""
-    width, (step_down, step), left = geometry.out(1), geometry.stride, geometry.padding[2]
-    reach = (width - 1) * step + geometry.span(1)
-    # A row's last windows find their padding at the start of the next row.
-    pitch = round_up(max(width, parts(max(min(left + geometry.size[1], reach), reach - left), step)), 1 + even)
-    first, end = (x.ravel() for x in bands(geometry.pixels_out, per_core, band))
-    first, last = first[first < end], end[first < end] - 1
-    positions = round_up(int((last - first + (last // width - first // width) * (pitch - width)).max()) + 1, ROWS)
-    length = round_up(positions + (geometry.span(1) - 1) // step, 1 + even)
-    rows = range(0, geometry.span(0), geometry.dilation[0])
-    apart = tuple(Sheet(row, place * length, length) for place, row in enumerate(rows))
-    sheets: dict[int, Sheet] = {}
-    for phase in sorted({row % step_down for row in rows}):
-        deepest = max(row // step_down for row in rows if row % step_down == phase)
-        sheets[phase] = Sheet(phase, sum(sheet.length for sheet in sheets.values()), length + deepest * pitch)
-    starts = tuple(sheets[row % step_down].start + row // step_down * pitch for row in rows)
-    area = geometry.out(0) * width
-    options = [Frame(pitch, positions, False, apart, tuple(sheet.start for sheet in apart))]
-    if (first // area == last // area).all():
-        options.append(Frame(pitch, positions, True, tuple(sheets.values()), starts))
-    return min(options, key=lambda option: option.plane)
+# Bytes a clock. The unpackers share their rate, unless one of them is throttled to the least.
+_UNPACKERS, _THROTTLED_UNPACKER = 64, 16
+_TO_A_COLUMN, _TO_ALL = 25, 17  # for the weights' multicast
 
 
 class Operand(NamedTuple):
@@ -92,29 +43,44 @@ class Tap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DirectCall:
-    geometry: Geometry
+class DirectCall(BandCall):
     sources: tuple[Placement, ...]  # row-major, concatenated along channels
     residual: Placement | None
-    result: Placement  # how the cores share the work, even if the result goes to DRAM
-    to_dram: bool
-    band: int  # pixels
+    result: Placement
+    width: int  # of each pixel of the result, on one core
+    spread: Pair  # as the op's
     bias: bool
     weights_dtype: str
     fidelity: str
     instructions: int  # of the activation, per 32 values
 
+    @property
+    def geometry(self) -> Geometry:
+        return self.bands.geometry
+
     @cached_property
     def frame(self) -> Frame:
-        return frame(self.geometry, self.result.height, self.band, any(source.width < FACE for source in self.sources))
+        return frame_of(self.bands)
 
     @property
-    def bands(self) -> int:
-        return parts(self.result.height, self.band)
+    def row_tiles(self) -> int:
+        """Of each position, in each of the result's planes. There is a plane for each row that a pixel spreads over."""
+        return self.width * self.spread[1] // TILE
 
     @property
     def block_tiles(self) -> int:
-        return 2 - self.result.width // TILE % 2
+        return 2 - self.row_tiles % 2
+
+    @property
+    def channel_blocks(self) -> int:
+        return self.spread[0] * self.row_tiles // self.block_tiles
+
+    @property
+    def throttles_weights(self) -> bool:
+        """Where the input is several times the weights, it is quicker for the input to have the full rate."""
+        steps_bytes = min(self.frame.positions, BLOCK) * STRIP_ROW * 2 // self.block_tiles
+        tile = TILE_BYTES[self.weights_dtype]
+        return self.steps(0) > 1 and tile / _THROTTLED_UNPACKER < (tile + steps_bytes) / _UNPACKERS
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
@@ -124,7 +90,7 @@ class DirectCall:
             (2 * x.width * step, x.grid.across * plane, 2 * x.width * self.geometry.padding[2]) for x in self.sources
         ]
         if self.residual:
-            tensors.append((2 * self.result.width, self.frame.positions, 0))
+            tensors.append((2 * self.width, self.frame.positions, 0))
         operands, gathered, start = [], 0, 0
         for stride, length, padding in tensors:
             # With a pixel of 16 bytes and an odd stride, windows start at any half of a strip's row.
@@ -169,10 +135,12 @@ class DirectCall:
     @property
     def stream(self) -> int:
         """The bytes of weights that each core needs."""
-        return (
-            self.ones
-            + self.result.width // TILE // self.block_tiles * self.weight_tiles * TILE_BYTES[self.weights_dtype]
-        )
+        return self.ones + self.channel_blocks * self.weight_tiles * TILE_BYTES[self.weights_dtype]
+
+    @property
+    def streams(self) -> int:
+        """How many cores read weights: one for each column of the chip, if the grid is packed."""
+        return self.target.columns if self.grid.shard == "packed" else self.grid.across
 
     @property
     def pages(self) -> tuple[int, int]:
@@ -184,15 +152,14 @@ class DirectCall:
         return sum(operand.strips * parts(operand.length, BLOCK) for operand in self.operands)
 
     @cached_property
-    def circular_buffers(self) -> tuple[tuple[int, int], ...]:
-        """Pages and their size: gathered, weights, strips, results, scratch."""
+    def circular_buffers(self) -> Buffers:
         last = self.operands[-1]
         # Strips are made in whole blocks
         overrun = max(operand.gathered + operand.stride * round_up(operand.length, BLOCK) for operand in self.operands)
         strips = round_up(last.start + (last.strips * last.length + BLOCK) * STRIP_ROW, 32)
         gathered = round_up(max(last.gathered + last.stride * last.length, overrun - strips) + 32, 32)
-        results = (min(self.bands, 2), round_up(self.frame.positions, TILE) * 2 * self.result.width)
-        return (1, gathered), self.pages, (1, strips), results, (1, SCRATCH)
+        results = round_up(self.frame.positions, TILE) * 2 * TILE * self.row_tiles * self.spread[0]
+        return *band_buffers(self.bands.number, gathered, results), (1, strips), self.pages
 
     @property
     def possible(self) -> bool:
@@ -200,62 +167,47 @@ class DirectCall:
             operand.strips and operand.stride < UNPACKER_FIELD for operand in self.operands
         )
 
-    @property
-    def buffers(self) -> int:
-        return sum(count * size for count, size in self.circular_buffers)
+    def _block_clocks(self, positions: int, steps: int) -> tuple[float, float]:
+        """What one block takes the matrix unit, or the unpackers. The one that waits for the other counts 0."""
+        products = positions // ROWS * 2 * self.block_tiles * steps * PHASES[self.fidelity]
+        inputs, weights = positions * STRIP_ROW * steps, self.weight_tiles * TILE_BYTES[self.weights_dtype]
+        unpacking = (inputs + weights) / _UNPACKERS
+        if self.throttles_weights:
+            unpacking = max(inputs / _UNPACKERS, weights / _THROTTLED_UNPACKER)
+        return (products, 0) if products > unpacking else (0, unpacking)
 
     @cached_property
     def work(self) -> Work:
-        layout, width, count = self.frame, self.result.width, self.bands
-        blocks = count * parts(layout.positions, BLOCK) * (width // TILE // self.block_tiles)
+        bands, grid, target, positions = self.bands, self.grid, self.target, self.frame.positions
         steps = self.bias + sum(taps * self.steps(source) for source, taps in enumerate(self._tap_counts))
-        groups, tiles = (
-            count * layout.positions // ROWS * width // FACE,
-            count * parts(layout.positions, TILE) * width // TILE,
+        whole, rest = self._block_clocks(BLOCK, steps), self._block_clocks(positions % BLOCK, steps)
+        products, unpacking = (
+            self.channel_blocks * (positions // BLOCK * one + bool(positions % BLOCK) * other)
+            for one, other in zip(whole, rest, strict=True)
         )
-        rows = sum(parts(sheet.length, layout.pitch) + (self.geometry.kernel != (1, 1)) for sheet in layout.sheets)
-        runs = pieces = far = near = 0.0
-        for source, operand in zip(self.sources, self.operands, strict=False):
-            size = operand.stride * operand.length
-            if source.grid == DRAM:
-                far, runs = far + size, runs + len(layout.sheets)
-                continue
-            crossed = len(layout.sheets) + layout.plane * self.geometry.stride[1] / source.height
-            aligned = self.geometry.kernel == (1, 1) and source.height == self.result.height
-            crossed = 1 if aligned else min(crossed, source.grid.down * len(layout.sheets))
-            runs += crossed * (source.grid.across if source.grid.shard == "width" else 1) * min(rows, 2)
-            pieces += (rows + crossed - 1) * source.grid.across + size / _LARGEST_PAGE
-            near += size * (1 if source.grid.across > 1 else 0.3)
-        if any(self.geometry.padding):
-            runs, pieces = runs + 2 * len(self.sources), pieces + rows * sum(x.grid.across for x in self.sources)
+        tiles = self.channel_blocks * self.block_tiles
+        groups, packs = positions // ROWS * 2 * tiles, parts(positions, TILE) * tiles
+        gathered = sum((gathering(bands, grid, x, x.pitch, x.grid.across, target) for x in self.sources), Counter())
         if self.residual:
-            pieces += layout.positions * parts(width, self.residual.width) * (self.residual.width != width)
-            far += self.operands[-1].stride * layout.positions * (self.residual.grid == DRAM)
-            runs += 2
-        written = 2 * self.band * width
-        lines = layout.positions if self.to_dram else parts(layout.positions, layout.pitch) + written / _LARGEST_PAGE
-        gather = {"runs": runs, "pieces": pieces, "dram_pieces": far / DRAM_PAGE, "bytes": near + far}
-        return "direct", {
-            **{f"first_{key}": value for key, value in gather.items()},
-            **{key: value * (count - 1) for key, value in gather.items()},
-            "bands": count,
-            "strip_tiles": count * self.strip_tiles,
-            "products": groups * steps * PHASES[self.fidelity],
+            gathered += moving_own(bands, grid, self.residual, 2 * self.width, target)
+        scattered = moving_own(bands, grid, self.result, 2 * self.width, target, self.spread[0] * self.spread[1])
+        each_band = {
+            "strip_tiles": self.strip_tiles,
+            "products": products,
+            "unpacking": unpacking,
             "instructions": groups * 4 * self.instructions,
-            "activated": tiles * (self.instructions > 0),
             "residuals": groups * bool(self.residual),
-            "blocks": blocks,
-            "weight_tiles": blocks * self.weight_tiles,
-            "taps": blocks * sum(self._tap_counts),
-            "unpacked_rows": groups * steps * ROWS / (2 * self.block_tiles),
-            "packs": tiles,
-            "pack_rows": tiles / self.block_tiles * (width > TILE * self.block_tiles),
-            "last_packs": count * min(parts(layout.positions, TILE), 2) * self.block_tiles,
-            "last_lines": lines,
-            "last_bytes": written,
-            "lines": lines * (count - 1),
-            "weight_pages": self.pages[0],
-            "weight_bytes": self.stream,
-            "stored_bytes": self.stream * self.result.grid.across,
-            "dram_bytes": (far + written * self.to_dram) * count * self.result.grid.cores,
+            "blocks": parts(positions, BLOCK) * self.channel_blocks,
+            "packs": packs,
+            "pack_rows": packs / self.block_tiles * (self.row_tiles > self.block_tiles),
+        }
+        # The first band needs all the weights, and its last blocks of channels cannot begin without theirs.
+        first_band = products + unpacking + each_band["instructions"]
+        overlapped = first_band * (1 - 1 / self.channel_blocks) + sum(whole if positions >= BLOCK else rest)
+        arrival = self.stream / (_TO_ALL if grid.across == 1 else _TO_A_COLUMN)
+        return "direct_conv", {
+            **movers_work(bands, gathered, scattered),
+            **{key: count * bands.number for key, count in each_band.items()},
+            "weight_wait": max(arrival - overlapped - self.strip_tiles * BLOCK * STRIP_ROW / _UNPACKERS, 0),
+            "stored_bytes": self.stream * self.streams,
         }

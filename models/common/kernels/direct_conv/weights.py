@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ...arithmetic.encoding import as_bytes
 from ...arithmetic.numbers import BLOCK_BITS, binade, truncated
-from ...graph.ops import Conv
 from ...machine.placement import TILE
 from .layout import FACE, DirectCall
 
@@ -25,12 +24,19 @@ def _bias_terms(bias: Tensor) -> Tensor:
     return terms
 
 
-def weight_stream(op: Conv, weight: Tensor, channels: Sequence[int], call: DirectCall) -> Tensor:
+def _by_core(values: Tensor, call: DirectCall) -> Tensor:
+    """Pads the output channels, and orders them so that a core has the same ones of every pixel that it spreads over."""
+    by_pixel = values.view(call.spread[0] * call.spread[1], -1, *values.shape[1:]).movedim(1, -1)
+    padded = F.pad(by_pixel, (0, call.grid.across * call.width - by_pixel.shape[-1])).movedim(-1, 1)
+    return padded.unflatten(1, (call.grid.across, -1)).transpose(0, 1).flatten(0, 2)
+
+
+def weight_stream(weight: Tensor, bias: Tensor | None, channels: Sequence[int], call: DirectCall) -> Tensor:
     """Pages of 32-bit words, for each column of cores in turn. `channels` are those of each source."""
-    outputs, block = call.result.columns, TILE * call.block_tiles
+    weight = _by_core(weight, call).permute(2, 3, 1, 0)
+    outputs, block = weight.shape[3], TILE * call.block_tiles
     per_tile, dilation = 2 // call.block_tiles, call.geometry.dilation[1]
-    weight = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, outputs - len(weight))).permute(2, 3, 1, 0)
-    runs = [] if op.bias is None else [_bias_terms(F.pad(op.bias, (0, outputs - len(op.bias))))[None]]
+    runs = [] if bias is None else [_bias_terms(_by_core(bias, call))[None]]
     for number, (source, part) in enumerate(zip(call.sources, weight.split(list(channels), 2), strict=True)):
         window = torch.zeros(len(part), call.geometry.span(1) + 1, source.columns, outputs)
         window[:, :-1:dilation, : part.shape[2]] = part
@@ -39,7 +45,7 @@ def weight_stream(op: Conv, weight: Tensor, channels: Sequence[int], call: Direc
             runs.append(values.reshape(source.grid.across, -1, FACE, outputs).transpose(0, 1).flatten(0, 1))
     steps = torch.cat([F.pad(run, (0, 0, 0, 0, 0, -len(run) % per_tile)) for run in runs])
     faces = steps.view(len(steps), FACE, outputs // block, block // FACE, FACE).permute(2, 0, 3, 1, 4)
-    weight_tiles = as_bytes(faces.reshape(-1, TILE * TILE), call.weights_dtype).view(call.result.grid.across, -1)
+    weight_tiles = as_bytes(faces.reshape(-1, TILE * TILE), call.weights_dtype).view(call.grid.across, -1)
     ones = torch.ones(len(weight_tiles), call.ones // 2, dtype=torch.bfloat16).view(torch.uint8)
     count, size = call.pages
     return F.pad(torch.cat([ones, weight_tiles], 1), (0, count * size - call.stream)).view(-1, size).view(torch.int32)

@@ -1,6 +1,8 @@
 // Table-driven copies between a core's own L1 and other cores or DRAM. `tables.py` writes the tables.
 #include "api/dataflow/dataflow_api.h"
 
+// A core has two processors that move data, one on each NoC. Both run the same source, on tables of their own.
+constexpr uint32_t MOVER = get_compile_time_arg_val(0);
 constexpr uint32_t IN_DRAM = 0xFFFF, ZEROS = 0xFFFE;
 
 // `count` copies of `bytes`, repeated for each of `planes` neighbouring cores. A count of 0 ends a list of runs.
@@ -12,27 +14,32 @@ struct Run {
 
 inline uint32_t argument(uint32_t index) { return get_common_arg_val<uint32_t>(index); }
 
-// A page of something that was stored once, in L1 if there was room. Its two arguments say where.
-inline uint64_t stored(uint32_t first_argument, uint32_t page_size, uint32_t page) {
-    const uint32_t base = argument(first_argument);
-    if (argument(first_argument + 1)) return InterleavedAddrGen<false>{base, page_size}.get_noc_addr(page);
-    return InterleavedAddrGen<true>{base, page_size}.get_noc_addr(page);
-}
+// Pages that were stored once, in L1 if there was room. Three arguments describe them.
+struct Stored {
+    uint32_t base, in_l1, page_size;
 
-// This core's runs. The pages of all cores alternate.
+    explicit Stored(uint32_t first) : base(argument(first)), in_l1(argument(first + 1)), page_size(argument(first + 2)) {}
+    void read(uint32_t page, uint32_t local) const {
+        const uint64_t address = in_l1 ? InterleavedAddrGen<false>{base, page_size}.get_noc_addr(page)
+                                       : InterleavedAddrGen<true>{base, page_size}.get_noc_addr(page);
+        noc_async_read<NOC_MAX_BURST_SIZE>(address, local, page_size);
+    }
+};
+
+// This processor's runs. The pages of all processors alternate.
 struct Table {
-    uint32_t first_argument, scratch;
-    uint32_t page = get_absolute_logical_y() * COLUMNS + get_absolute_logical_x(), entry = 0;
+    const Stored pages;
+    const uint32_t scratch;
+    uint32_t page = 2 * (get_absolute_logical_y() * COLUMNS + get_absolute_logical_x()) + MOVER, offset = pages.page_size;
 
     const Run& next() {
-        if (entry == 0) {
-            noc_async_read<TABLE_PAGE>(stored(first_argument, TABLE_PAGE, page), scratch, TABLE_PAGE);
+        if (offset == pages.page_size) {
+            pages.read(page, scratch);
             noc_async_read_barrier();
-            page += CORES;
+            page += 2 * CORES, offset = 0;
         }
-        const Run& run = reinterpret_cast<const Run*>(scratch)[entry];
-        entry = (entry + 1) % (TABLE_PAGE / sizeof(Run));
-        return run;
+        offset += sizeof(Run);
+        return *reinterpret_cast<const Run*>(scratch + offset - sizeof(Run));
     }
 };
 
@@ -58,14 +65,12 @@ inline void copy_dram(uint32_t base, uint32_t remote, uint32_t local, uint32_t b
     }
 }
 
-// Every `SHARES`th copy of a run, from number `turn`. `base` is the remote tensor's address and `own` the local one's.
-template <bool WRITE, uint32_t SHARES = 1>
-inline void copy(const Run& run, uint32_t base, uint32_t own, uint32_t bounce, uint32_t turn = 0) {
-    const uint32_t count = (run.count + SHARES - 1 - turn) / SHARES, bytes = run.bytes, where = run.core;
-    const uint32_t remote_step = SHARES * run.remote_step, local_step = SHARES * run.local_step;
-    const uint32_t first = run.remote + turn * run.remote_step, plane_step = run.plane_step * 16;
-    if (!count) return;
-    own += run.local + turn * run.local_step;
+// `base` is the remote tensor's address, and `own` the local one's.
+template <bool WRITE>
+inline void copy(const Run& run, uint32_t base, uint32_t own, uint32_t bounce) {
+    const uint32_t count = run.count, bytes = run.bytes, where = run.core, first = run.remote;
+    const uint32_t remote_step = run.remote_step, local_step = run.local_step, plane_step = run.plane_step * 16;
+    own += run.local;
     const auto each = [&](uint32_t remote, uint32_t local, auto move) __attribute__((always_inline)) {
         uint32_t left = count;
         do {

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...arithmetic.conv import EmulatedConv
-from ...arithmetic.weights import rounded_conv
+from ...arithmetic.weights import folded_weight, rounded_conv
 from ...graph.graph import Evaluate
 from ...graph.ops import Conv
 from ...hardware.targets import Target
@@ -74,11 +74,9 @@ def _call(options: Options, geometry: Geometry, grid: Grid, fold: int, tiles: in
 def _folded_weight(op: Conv, row: Row, conv: ConvCall, fold: int) -> tuple[Tensor, Tensor | None]:
     """The weight and bias, padded to the shards' channels, with a shifted copy for each pixel of a fold."""
     weight = rounded_conv(op, row).dense_weight()
-    spare_out, spare_in = conv.result.columns // fold - op.shape.c, conv.source.columns - weight.shape[1]
-    shifts = [place * op.stride[1] for place in range(fold)]
-    copies = [F.pad(weight, (shift, shifts[-1] - shift, 0, 0, 0, spare_in, 0, spare_out)) for shift in shifts]
-    bias = None if op.bias is None else F.pad(op.bias, (0, spare_out)).repeat(fold).view(1, 1, 1, -1)
-    return torch.cat(copies), bias
+    weight = F.pad(weight, (0, 0, 0, 0, 0, conv.source.columns - weight.shape[1]))
+    weight, bias = folded_weight(weight, op.bias, fold, conv.result.columns // fold, op.stride[1])
+    return weight, None if bias is None else bias.view(1, 1, 1, -1)
 
 
 class TtnnConvKernel(WindowKernel):

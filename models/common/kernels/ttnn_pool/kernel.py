@@ -39,9 +39,10 @@ def _call(options: Options, geometry: Geometry, grid: Grid, layout: str) -> Pool
 class TtnnPoolKernel(WindowKernel):
     name = "ttnn pool"
     ops = (MaxPool, AvgPool)
+    family = "ttnn"
 
     def keys(self, op: MaxPool | AvgPool) -> set[str]:
-        return super().keys(op) | {"dtype"}
+        return super().keys(op) | {"dtype"} | ({"kernel"} if isinstance(op, MaxPool) else set())
 
     def pixels_together(self, layout: str) -> int:
         return 1 if layout == "row_major" else TILE

@@ -1,0 +1,117 @@
+"""Chooses which cores share a layer, and how many pixels a band has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ...graph.ops import Shape
+from ...hardware.targets import Target
+from ...machine.cost import Priced, Work, priced
+from ...machine.jobs import Grids, grids
+from ...machine.placement import TILE, Grid, busy_counts, parts
+from ..sliced import SHARDS, most_across
+from .frame import Bands, frame_of
+from .instruction import Buffers
+
+_BEARABLE = 1.15  # times the time of the fastest bands
+_ROW_SLACK = 1.15  # times an even share
+_POSITIONS = (64, 128, 256, 512, 1024)  # of the bands that are worth trying
+
+
+def share_of(shape: Shape, down: int) -> int:
+    """A core's pixels. Whole rows are worth a few more: they waste no positions, and allow upright bands."""
+    even, in_rows = parts(shape.pixels, down), parts(shape.n * shape.h, down) * shape.w
+    return in_rows if in_rows <= even * _ROW_SLACK and parts(shape.pixels, in_rows) == down else even
+
+
+def band_grids(shape: Shape, target: Target) -> Grids:
+    """For a layer that computes so many pixels and channels."""
+    by_shard, tiles = {}, parts(shape.c, TILE)
+    for shard in SHARDS:
+        across = busy_counts(tiles, most_across(shard, target))
+        # Shares of whole rows have no empty positions, and those of whole tiles suit the other kernels.
+        by_unit = [grids(shard, parts(shape.pixels, unit), across, target) for unit in (1, shape.w, TILE)]
+        if not (valid := by_unit[0]):
+            continue
+        promising = [some[0] for some in by_unit if some and some[0].cores * 1.3 > valid[0].cores]
+        for count in across if shard == "block" else ():
+            if 1 < count < target.columns and target.columns % count == 0:
+                by_unit = [_packed(parts(shape.pixels, unit), count, target) for unit in (1, shape.w)]
+                valid += by_unit[0]
+                promising += [some[0] for some in by_unit if some and some[0].cores * 1.7 > target.cores]
+        by_shard[shard] = valid, [grid for grid in promising if grid in valid]
+    return by_shard
+
+
+def _packed(units: int, across: int, target: Target) -> list[Grid]:
+    return [Grid("packed", down, across) for down in busy_counts(units, target.cores // across) if down > target.rows]
+
+
+@dataclass(frozen=True)
+class BandCall(ABC):
+    """All that decides a kernel's buffers and work."""
+
+    bands: Bands
+    grid: Grid
+    target: Target
+
+    @property
+    @abstractmethod
+    def circular_buffers(self) -> Buffers: ...
+
+    @property
+    @abstractmethod
+    def work(self) -> Work: ...
+
+    @property
+    def possible(self) -> bool:
+        return True
+
+
+class Banding(NamedTuple):
+    call: Any
+    buffers: int  # bytes of L1
+    priced: Priced
+
+
+def _priced(call: BandCall) -> Banding:
+    return Banding(call, sum(count * size for count, size in call.circular_buffers), priced(call.target, call.work))
+
+
+@lru_cache(1 << 16)
+def banding(whole: BandCall, pixels: int) -> Banding:
+    """Bands of so many pixels, upright if that gathers less."""
+    bands = whole.bands._replace(pixels=min(pixels, whole.bands.share))
+    shapes = [bands, bands._replace(upright=True)] if bands.can_be_upright else [bands]
+    return _priced(replace(whole, bands=min(shapes, key=lambda bands: frame_of(bands).plane * bands.number)))
+
+
+def _sizes(bands: Bands) -> Iterator[int]:
+    share, width = bands.share, bands.geometry.out(1)
+    gap = (bands.geometry.span(1) - 1) // bands.geometry.stride[1]
+    rows = share // width if gap and bands._replace(pixels=share // width).can_be_upright else 0
+    yield from (parts(share, count) for count in (1, 2, 3, 4, 6, 8))
+    yield from (8, 24)
+    for positions in _POSITIONS:
+        # As many pixels as fill whole blocks, and then the fewest that need no more bands.
+        if rows and (columns := (positions + gap) // rows - gap) >= 8:
+            yield from (rows * count for count in (columns, parts(width, parts(width, columns))) if count < width)
+        else:
+            yield positions - gap * parts(positions, width)
+
+
+@lru_cache(1 << 15)
+def _fastest_first(whole: BandCall) -> list[Banding]:
+    most = min(whole.bands.share, 4 * _POSITIONS[-1])
+    options = (banding(whole, size) for size in sorted({1, *_sizes(whole.bands)}) if 0 < size <= most)
+    return sorted((x for x in options if x.call.possible), key=lambda x: x.priced.cost.seconds)
+
+
+def best_banding(whole: BandCall, room: int, wished: int) -> Banding:
+    """The fastest bands that fit `room` bytes. Some speed is given up to get within `wished`."""
+    options = _fastest_first(whole)
+    fitting = [x for x in options if x.buffers <= room] or [min(options, key=lambda x: x.buffers)]
+    slowest = fitting[0].priced.cost.seconds * _BEARABLE
+    return next((x for x in fitting if x.buffers <= wished and x.priced.cost.seconds <= slowest), fitting[0])

@@ -1,0 +1,98 @@
+"""One run of a kernel that works in bands: the launch, and the movers' part of it on the host."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...machine.placement import Grid, parts
+from ...program.calls import DEVICE, Data, Do, Once, Statement, Variable, call, named
+from ...program.chip import Chip, Fault
+from ...program.program import Instruction
+from ..runs.interpret import carry_out, next_list
+from ..runs.tables import MOVERS, SCRATCH_BYTES, lists_of
+
+Buffers = tuple[tuple[int, int], ...]  # Each circular buffer's pages and their size, in the order of data.cpp.
+GATHERED, RESULTS, STRIPS, WEIGHTS = 0, 1, 5, 6
+_ALONE, _BY_COLUMN, _BY_ALL = range(3)
+_SIGNAL = 32  # bytes
+WORD = 16  # bytes. The compute engine's addresses count these.
+
+
+def band_buffers(bands: int, gathered: int, results: int, ahead: bool = False) -> Buffers:
+    """The first five. One band's results are scattered while the next one's are computed.
+
+    A kernel that reads its gathered input to the end of a band needs a second slot for the movers to work `ahead`.
+    """
+    slots = min(bands, 2)
+    inputs = slots if ahead else 1
+    return (inputs, gathered), (slots, results), (1, MOVERS * SCRATCH_BYTES), (inputs, _SIGNAL), (slots, _SIGNAL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunBands(Instruction):
+    writes: Variable
+    inputs: tuple[Variable, ...]
+    table: Variable
+    weights: Variable | None = None  # a stream of pages for each column of the grid
+    formats: tuple[str, ...]  # of the buffers
+    grid: Grid
+    columns: int  # of the chip's cores
+    bands: int
+    buffers: Buffers
+    data_source: Data
+    compute_source: Data
+
+    def arithmetic(self, chip: Chip) -> Callable[[np.ndarray], np.ndarray]:
+        """What makes the cells of a band's results from those that were gathered, both [down, across, byte]."""
+        raise NotImplementedError
+
+    def statements(self) -> Sequence[Statement]:
+        grid, columns = self.grid, self.columns
+        # Weights are multicast to a rectangle, so a last row's idle cores take part. Those before `busy` compute.
+        in_rows = (parts(grid.cores, columns), min(grid.cores, columns))
+        rectangle = (grid.down, grid.across) if grid.shard == "block" else in_rows
+        busy = grid.down * columns if grid.shard == "block" else grid.cores
+        sharing = _ALONE if grid.down == 1 else _BY_ALL if grid.across == 1 else _BY_COLUMN
+        stored, pages = (self.table, self.weights or self.table), self.buffers[WEIGHTS][0] if self.weights else 0
+        movers = call(
+            "movers",
+            self.data_source,
+            *(call("whereabouts", tensor) for tensor in stored),
+            [self.bands, busy, pages, grid.across, sharing],
+            Once("corners", call("corners", DEVICE, *rectangle)),
+            *(call("address", tensor) for tensor in (self.writes, *self.inputs)),
+        )
+        config = Once("compute", call("ttnn.ComputeConfigDescriptor", fp32_dest_acc_en=True))
+        launch = call(
+            "launch",
+            [*stored, *self.inputs, self.writes],
+            Once("cores", call("core_set", rectangle, columns)),
+            movers,
+            compute=call("kernel", self.compute_source, config, [], [self.bands, busy]),
+            buffers=[(*pages, named(dtype)) for pages, dtype in zip(self.buffers, self.formats, strict=True)],
+            semaphores=2,
+        )
+        return [Do(launch)]
+
+    def interpret(self, chip: Chip) -> None:
+        grid, inputs, result = self.grid, [chip[tensor] for tensor in self.inputs], chip[self.writes]
+        arithmetic, places = self.arithmetic(chip), np.ndindex(grid.down, grid.across)
+        lists = {place: lists_of(chip[self.table], grid.core(*place, self.columns)) for place in places}
+
+        def gather() -> np.ndarray:
+            # What an earlier band left in the buffer is of no more use than what nothing wrote.
+            gathered = np.zeros((grid.down, grid.across, self.buffers[GATHERED][1]), np.int16)
+            for place, own in lists.items():
+                carry_out(next_list(own), gathered[place], inputs, writing=False)
+            return gathered
+
+        gathered = gather()
+        for band in range(self.bands):
+            results = arithmetic(gathered)
+            if results.shape[-1] > self.buffers[RESULTS][1]:
+                raise Fault("the results are written past the end of their buffer")
+            if band + 1 < self.bands:
+                gathered = gather()
+            for place, own in lists.items():
+                carry_out(next_list(own), results[place], [result], writing=True)

@@ -1,0 +1,105 @@
+"""The runs of copies that gather each band's input and scatter its result."""
+
+import numpy as np
+from torch import Tensor
+
+from ...hardware.targets import Target
+from ...machine.placement import DRAM, Grid, Placement
+from ..runs.routes import routed
+from ..runs.tables import IN_DRAM, ZEROS, ZEROS_BYTES, Runs, joined, runs_of, table_of
+from .frame import PADDING, UNUSED
+
+
+def gather_list(band: np.ndarray | int) -> np.ndarray:
+    """A core gathers one band ahead, so its lists are: gather 0, gather 1, scatter 0, gather 2, scatter 1, and so on."""
+    return np.maximum(2 * band - 1, 0)
+
+
+def scatter_list(band: np.ndarray | int, bands: int) -> np.ndarray:
+    return np.minimum(2 * band + 2, 2 * bands - 1)
+
+
+def _stretches(pixels: np.ndarray, height: int) -> tuple[np.ndarray, ...]:
+    """The runs of padding, and of pixels that are neighbours in a shard of `height`: down, band, place and length."""
+    before, after = pixels[..., :-1], pixels[..., 1:]
+    continues = np.where(before < 0, after == before, (after == before + 1) & (after % height != 0))
+    first = np.flatnonzero(np.concatenate([np.ones_like(pixels[..., :1], bool), ~continues], axis=-1))
+    lengths, used = np.diff(np.r_[first, pixels.size]), pixels.ravel()[first] != UNUSED
+    return *np.unravel_index(first[used], pixels.shape), lengths[used]
+
+
+def _zeros(blanks: Runs) -> Runs:
+    """In pieces that the firmware's zeros can fill."""
+    whole, rest = np.divmod(blanks["size"], ZEROS_BYTES)
+    long, short = blanks.copy(), blanks.copy()
+    long["size"], long["count"], long["local_step"] = ZEROS_BYTES, whole, ZEROS_BYTES
+    short["size"], short["local"] = rest, blanks["local"] + whole * ZEROS_BYTES
+    return np.concatenate([long[whole > 0], joined(short[rest > 0])])
+
+
+class Table:
+    """`pixels` are [core, band, place] throughout, and a buffer's places begin at its byte `origin`."""
+
+    def __init__(self, grid: Grid, bands: int, target: Target) -> None:
+        self._grid, self._bands, self._target = grid, bands, target
+        self._runs: list[Runs] = []
+
+    def _template(self, pixels: np.ndarray, other: Placement, pitch: int, size: int) -> Runs:
+        """The runs of the first column of cores with the first column of `other`, for `size` bytes of each pixel.
+
+        Places are `pitch` bytes apart. Lists are numbered by their band.
+        """
+        down, band, place, length = _stretches(pixels, other.height)
+        pixel, columns, theirs = pixels[down, band, place], self._target.columns, other.pitch
+        holder, row = np.divmod(pixel, other.height)
+        core = IN_DRAM if other.grid == DRAM else other.grid.core(holder, 0, columns)
+        owner, blank = self._grid.core(down, 0, columns), pixel == PADDING
+        runs = runs_of(owner=owner, list=band, core=core, remote=row * theirs, local=place * pitch, size=length * pitch)
+        blanks, runs = runs[blank], runs[~blank]
+        blanks["core"], blanks["remote"] = ZEROS, 0
+        if size == pitch == theirs:
+            return np.concatenate([joined(runs), _zeros(blanks)])
+        runs["size"], runs["count"], runs["remote_step"], runs["local_step"] = size, length[~blank], theirs, pitch
+        return runs
+
+    def gather_planes(self, tensor: int, source: Placement, pixels: np.ndarray, origin: int, plane: int) -> None:
+        """Every core gathers all channels: those of each column of the source's cores as one plane, of `plane` bytes."""
+        template = self._template(pixels, source, source.pitch, source.pitch)
+        planes, across = np.arange(source.grid.across), np.arange(self._grid.across)[:, None]
+        runs = np.tile(template[:, None, None], (1, len(across), len(planes)))
+        runs["tensor"], runs["list"], runs["plane_step"] = tensor, gather_list(runs["list"]), plane * (len(planes) > 1)
+        runs["owner"] += across
+        runs["core"] += planes * (runs["core"] != ZEROS)
+        runs["local"] += origin + planes * plane
+        self._runs += routed(runs, False, self._target)
+
+    def _own_channels(self, other: Placement, pixels: np.ndarray, pitch: int) -> Runs:
+        """Between places of `pitch` bytes, which hold the channels of the core's own column, and another tensor."""
+        found, templates = [runs_of(owner=np.zeros(0, int))], dict[int, Runs]()
+        for ours, theirs in np.ndindex(self._grid.across, other.grid.across):
+            start, stop = max(ours * pitch, theirs * other.pitch), min((ours + 1) * pitch, (theirs + 1) * other.pitch)
+            if start >= stop:
+                continue
+            if (size := stop - start) not in templates:
+                templates[size] = self._template(pixels, other, pitch, size)
+            found.append(runs := templates[size].copy())
+            runs["owner"] += ours
+            runs["core"] += theirs
+            runs["local"] += start - ours * pitch
+            runs["remote"] += start - theirs * other.pitch
+        return np.concatenate(found)
+
+    def gather_own(self, tensor: int, source: Placement, pixels: np.ndarray, origin: int, pitch: int) -> None:
+        """Each core gathers only the channels that it computes."""
+        runs = self._own_channels(source, pixels, pitch)
+        runs["tensor"], runs["list"] = tensor, gather_list(runs["list"])
+        runs["local"] += origin
+        self._runs += routed(runs[:, None], False, self._target)
+
+    def scatter(self, result: Placement, pixels: np.ndarray, pitch: int) -> None:
+        runs = self._own_channels(result, pixels, pitch)
+        runs["list"] = scatter_list(runs["list"], self._bands)
+        self._runs += routed(runs[:, None], True, self._target)
+
+    def pages(self) -> Tensor:
+        return table_of(self._runs, 2 * self._bands, self._target)
