@@ -29,7 +29,12 @@ SHARDING = {
 }
 
 # Weights are rounded to the five bits that LoFi multiplies by, so higher fidelity would buy little.
-_FORMATS = {"*": {"fidelity": "LoFi"}, "conv": {"fidelity": "HiFi2"}}
+# At LoFi the unpackers set the pace, and bfloat8_b halves the input that they have to read.
+_FORMATS = {
+    "*": {"fidelity": "LoFi", "input_dtype": "bfloat8_b"},
+    "encoder1.enc1conv1": {"input_dtype": "bfloat16"},
+    "conv": {"fidelity": "HiFi2", "input_dtype": "bfloat16"},
+}
 
 RECIPE = Recipe(
     # Where ttnn's conv runs, a decoder's concat has to exist, and at 480x640 it would not stay in L1.

@@ -30,6 +30,8 @@ class EmulatedConv:
         """With `exact_sums`, the kernel keeps the bias whole and its float32 sums add nothing to notice."""
         assert row.dtype and row.weights_dtype
         self.op, self.dtype = op, row.dtype
+        # ttnn gathers the windows in the output's format.
+        self.packs_input = row.input_dtype == "bfloat8_b" or (row.dtype == "bfloat8_b" and not op.pointwise)
         rounded = rounded_conv(op, row)
         weight = truncated(rounded.weight, WEIGHT_BITS) if row.fidelity == "LoFi" else rounded.weight
         self.sums, gain = sums_of(weight, rounded.groups, row, op.bias is not None)
@@ -48,8 +50,7 @@ class EmulatedConv:
 
     def unrounded(self, x: Tensor) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)
-        if self.dtype == "bfloat8_b" and not self.op.pointwise:
-            x = packed(x, self.dtype)  # ttnn gathers the windows in the output's format.
+        x = packed(x, "bfloat8_b") if self.packs_input else x
         y = self.product.run(truncated(x, ACTIVATION_BITS) if self.sums.truncates else x)
         if not self.exact_sums:
             for image, result in zip(x, y, strict=True):

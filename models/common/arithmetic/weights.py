@@ -67,7 +67,7 @@ def rounded_weight(weight: Tensor, row: Row, has_bias: bool = True, groups: int 
     if weight.flatten()[:4096].frac().eq(0).all() and weight.square().equal(weight):
         return weight
     sums, gain = sums_of(weight, groups, row, has_bias)
-    gain = gain * (1 - TRUNCATION_LOSS * (sums.truncates and row.dtype != "bfloat8_b"))
+    gain = gain * (1 - TRUNCATION_LOSS * (sums.truncates and "bfloat8_b" not in (row.dtype, row.input_dtype)))
     # Other groups' weights for an input channel are zeros, so they have no say in a shared exponent.
     block = BLOCK if groups == 1 else min(BLOCK, len(weight) // groups)
     outputs, inputs, height, width = weight.shape

@@ -14,6 +14,7 @@ _DEFAULTS = {
     ),
     "fast": Row(dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="LoFi", accumulate="packer", approximate=True),
 }
+_WHOLE_INPUT = Row(input_dtype="bfloat16")
 _EXACT = Row(fidelity="HiFi4")
 
 
@@ -29,7 +30,7 @@ def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | No
     default = _DEFAULTS[preset] | (suited or Row()) | (_EXACT if isinstance(op, Conv) and op.copies else Row())
     own = Row(**{key: value for key, value in (suited or Row()).given().items() if key in keys_of(op)})
     kernel = kernel_for(op, own | row, target)
-    default |= Row(kernel=kernel.family) | kernel.formats(op)
+    default = _WHOLE_INPUT | default | Row(kernel=kernel.family) | kernel.formats(op)
     if not target.accumulates:
         default |= Row(accumulate="none", dtype="bfloat16" if default.dtype == "float32" else None)
     elif (row.dtype or default.dtype) == "float32":
@@ -46,6 +47,7 @@ def upgrades(op: Op, row: Row, target: Target) -> Iterator[Row]:
     widens = isinstance(op, Map) and target.accumulates
     better: dict[str, dict[object, object]] = {
         "weights_dtype": {"bfloat4_b": "bfloat8_b", "bfloat8_b": "bfloat16"},
+        "input_dtype": {"bfloat8_b": "bfloat16"},
         "dtype": {"bfloat8_b": "bfloat16"} | ({"bfloat16": "float32"} if widens else {}),
         "accumulate": {"none": "packer", "packer": "fp32"} if target.accumulates else {},
         "fidelity": {"LoFi": "HiFi2", "HiFi2": target.best_fidelity("fp32")},

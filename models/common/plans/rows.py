@@ -13,7 +13,7 @@ Family = Literal["direct", "ttnn"]
 Layout = Literal["tile", "row_major"]
 Grid = Annotated[str, BeforeValidator(lambda grid: str(grid).lower()), Field(pattern=r"^[1-9]\d*(x[1-9]\d*)?$")]
 
-FORMAT_KEYS = ("kernel", "dtype", "weights_dtype", "fidelity", "accumulate", "approximate")
+FORMAT_KEYS = ("kernel", "dtype", "input_dtype", "weights_dtype", "fidelity", "accumulate", "approximate")
 
 
 class Row(BaseModel):
@@ -30,6 +30,7 @@ class Row(BaseModel):
 
     kernel: Family | None = None  # ttport's own conv or max pool, or ttnn's
     dtype: Dtype | None = None  # of the output
+    input_dtype: Literal["bfloat16", "bfloat8_b"] | None = None  # in which the direct conv multiplies its input
     weights_dtype: WeightsDtype | None = None
     fidelity: Fidelity | None = None
     accumulate: Accumulate | None = None  # fp32 includes the packer's accumulation
@@ -58,7 +59,12 @@ class Row(BaseModel):
 
 
 def from_format_1(keys: dict[str, Any]) -> dict[str, Any]:
-    """In format 1 of plans and reports, `act_block_h` asked for ttnn's conv, and counted a fold's pixels as one."""
+    """In format 1 of plans and reports, `act_block_h` asked for ttnn's conv, and counted a fold's pixels as one.
+
+    The direct conv's input was always bfloat16.
+    """
+    if keys.get("kernel") == "direct":
+        return {"input_dtype": "bfloat16", **keys}
     if "act_block_h" not in keys:
         return keys
     return {"kernel": "ttnn", **keys, "act_block_h": keys["act_block_h"] * keys.get("fold", 1)}

@@ -10,7 +10,7 @@ from ...graph.ops import Shape
 from ...hardware.targets import Target
 from ...machine.cost import Priced, Work, priced
 from ...machine.jobs import Grids, grids
-from ...machine.placement import TILE, Grid, busy_counts, parts
+from ...machine.placement import TILE, Grid, busy_counts, parts, round_up
 from ..sliced import SHARDS, most_across
 from .frame import Bands, frame_of
 from .instruction import Buffers
@@ -91,13 +91,15 @@ def banding(whole: BandCall, pixels: int) -> Banding:
 def _sizes(bands: Bands) -> Iterator[int]:
     share, width = bands.share, bands.geometry.out(1)
     gap = (bands.geometry.span(1) - 1) // bands.geometry.stride[1]
-    rows = share // width if gap and bands._replace(pixels=share // width).can_be_upright else 0
+    rows = share // width if gap and bands._replace(pixels=2 * share // width).can_be_upright else 0
     yield from (parts(share, count) for count in (1, 2, 3, 4, 6, 8))
     yield from (8, 24)
     for positions in _POSITIONS:
         # As many pixels as fill whole blocks, and then the fewest that need no more bands.
         if rows and (columns := (positions + gap) // rows - gap) >= 8:
-            yield from (rows * count for count in (columns, parts(width, parts(width, columns))) if count < width)
+            unit = 1 + bands.even
+            most = columns // unit * unit
+            yield from (rows * count for count in (most, round_up(parts(width, parts(width, most)), unit)) if count < width)
         else:
             yield positions - gap * parts(positions, width)
 

@@ -36,7 +36,7 @@ class Bands(NamedTuple):
     @property
     def can_be_upright(self) -> bool:
         rows, rest = divmod(self.share, self.geometry.out(1))
-        if rest or rows < 2 or self.pixels % rows or self.pixels == self.share:
+        if rest or rows < 2 or self.pixels % (rows << self.even) or self.pixels == self.share:
             return False
         return self.geometry.images == 1 or self.geometry.out(0) % rows == 0
 

@@ -49,12 +49,12 @@ ALWI void unpack() { TTI_UNPACR(SOURCE, THEN, 0, 0, 0, 1, 1, p_unpacr::RAREFYB_D
 template <uint32_t UNPACKER, uint32_t ROWS>
 ALWI void rows_per_unpack() { TTI_SETADCXX(UNPACKER, ROWS * FACE - 1, 0); }
 
-ALWI void unpack_next_a() {
-    unpack<SrcA>();
+ALWI void advance_a() {
     TTI_ADDDMAREG(0, ADDRESS, ADDRESS, ADVANCE);
     TTI_REG2FLOP(1, 0, 0, 0, BASE_A - THCON_CFGREG_BASE_ADDR32, ADDRESS);
     TTI_NOP;
 }
+ALWI void unpack_next_a() { unpack<SrcA>(), advance_a(); }
 ALWI void point_b(uint32_t address) {
     constexpr uint32_t Y_COUNTER = 0b0010;
     configure<BASE_B>(address);

@@ -23,6 +23,7 @@ class Sizes(NamedTuple):
     block_tiles: int  # of those, in one block
     strip_tiles: int  # blocks of 64 positions in all the strips
     strip_length: int  # the positions from one step of a tap to the next
+    packed_planes: int  # how many such lengths bfloat8_b strips have room for, or 0 if they are bfloat16
     throttled: int  # whether the weights are unpacked at the least rate
     phases: int  # of the multiplier
     weight_tile: int  # its length
@@ -63,7 +64,7 @@ class Compute(NamedTuple):
 
 def _taps(call: DirectCall, source: int) -> list[Taps]:
     """A tap with more steps than the unpacker can count is taken as several, each of which starts further in."""
-    steps, plane = call.steps(source), call.frame.plane
+    steps, plane = call.steps(source), call.plane
     starts = tuple(tap.start // WORD for tap in call.taps(source))
     if steps <= UNPACKER_STEPS:
         return [Taps(steps, starts)]
@@ -82,7 +83,8 @@ def compute_of(op: Conv, call: DirectCall, approximate: bool) -> Compute:
         row_tiles=call.row_tiles,
         block_tiles=call.block_tiles,
         strip_tiles=call.strip_tiles,
-        strip_length=call.frame.plane,
+        strip_length=call.plane,
+        packed_planes=call.strip_planes * call.packed,
         throttled=int(call.throttles_weights),
         phases=PHASES[call.fidelity],
         weight_tile=TILE_BYTES[call.weights_dtype] // WORD,

@@ -23,10 +23,10 @@ ALWI void compute_block(uint32_t position, uint32_t channels) {
     UNPACK((unpacking::begin_block<ROWS>(channels)));
     MATH((matrix::begin_block()));
     if constexpr (BIAS) {
-        UNPACK((unpacking::feed_bias()));
+        UNPACK((unpacking::feed_bias<ROWS>()));
         MATH((matrix::add_bias<ROWS>()));
     }
-#define TAPS_OF(...) UNPACK((unpacking::feed_taps<__VA_ARGS__>(position))); MATH((matrix::add_taps<ROWS, __VA_ARGS__>()));
+#define TAPS_OF(...) UNPACK((unpacking::feed_taps<ROWS, __VA_ARGS__>(position))); MATH((matrix::add_taps<ROWS, __VA_ARGS__>()));
     ALL_TAPS
     if constexpr (ACTIVATES) {
         MATH((matrix::activate<ROWS>()));
@@ -62,6 +62,9 @@ void kernel_main() {
     MATH((matrix::start()));
     ACTIVATION_SET_UP
     PACK((packing::start()));
+    if constexpr (PACKED && BIAS) {
+        PACK((packing::write_ones()));
+    }
     for (uint32_t band = own_bands(); band; --band) compute_band();
     UNPACK((unpacking::finish()));
 }

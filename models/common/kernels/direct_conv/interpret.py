@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...arithmetic.accumulation import ACTIVATION_BITS, WEIGHT_BITS
 from ...arithmetic.encoding import decoded
-from ...arithmetic.numbers import truncated
+from ...arithmetic.numbers import packed, truncated
 from ...hardware.limits import UNPACKER_STEPS
 from ...machine.placement import TILE, parts, round_up
 from ...plans.rows import Row
@@ -27,6 +27,8 @@ class Arithmetic:
     def __init__(self, compute: Compute, stream: Tensor, weights_dtype: str, strips_bytes: int) -> None:
         """`stream` is the bytes of each column of cores' weights."""
         self.compute, self.sizes, self._strip_rows = compute, compute.sizes, strips_bytes // STRIP_ROW
+        if compute.sizes.packed_planes:  # A row is 17 bytes, and the first block of them is ones.
+            self._strip_rows = min(strips_bytes // (FACE + 1), self.sizes.packed_planes * self.sizes.strip_length) - BLOCK
         sizes, faces = self.sizes, 2 * self.sizes.block_tiles
         ones, tiles = stream[:, : sizes.stream * WORD].tensor_split([sizes.ones * WORD], 1)
         if not (ones.contiguous().view(torch.bfloat16) == 1).all():
@@ -78,6 +80,9 @@ class Arithmetic:
     def results(self, gathered: np.ndarray) -> np.ndarray:
         """The cells of the band's results, from those of what was gathered."""
         sizes, (strips, unwritten) = self.sizes, self._strips(gathered)
+        if sizes.packed_planes:
+            strips = packed(strips.flatten(0, 2), "bfloat8_b").view_as(strips)
+            unwritten = unwritten.amax(3, keepdim=True).expand_as(strips).contiguous()  # They share an exponent.
         multiplied = truncated(strips, ACTIVATION_BITS) if sizes.phases <= 2 else strips
         sums = self._weights[:, 0].sum(1, keepdim=True) * sizes.bias
         spoilt = torch.zeros(())

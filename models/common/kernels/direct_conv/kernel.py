@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...arithmetic.conv import EmulatedConv
 from ...arithmetic.weights import folded_weight, rounded_conv
+from ...errors import InputError
 from ...graph.graph import Evaluate
 from ...graph.ops import Conv, Shape
 from ...hardware.targets import Target
@@ -36,6 +37,7 @@ from .tables import table
 from .weights import weight_stream
 
 _MOST_TAPS = 121
+_WIDEST_PACKED = 2048  # channels
 _WIDEST_FOLD = 2048  # input channels of all its pixels
 
 
@@ -46,6 +48,8 @@ def _weight_bytes(op: Conv, dtype: str | None, outputs: int) -> int:
 def _fold(machine: Machine, op: Conv, band: int) -> int:
     """How many pixels of a narrow output are computed as one, which then goes to the host without padding."""
     fold = TILE >> (op.shape.c - 1).bit_length()
+    if machine.rows[op.name].input_dtype == "bfloat8_b":
+        return 1
     if fold < 2 or machine.graph.users[op.name] or not op.pointwise or op.sources != op.inputs or op.spread != (1, 1):
         return 1
     channels = sum(machine.held(name).placement.columns for name in op.inputs)
@@ -97,20 +101,23 @@ class DirectConvKernel(BandKernel):
     make_case = staticmethod(selftest.make_case)
 
     def keys(self, op: Conv) -> set[str]:
-        own = {"kernel", "dtype", "weights_dtype", "fidelity", "accumulate", "act_block_h"}
+        own = {"kernel", "dtype", "input_dtype", "weights_dtype", "fidelity", "accumulate", "act_block_h"}
         return super().keys(op) | own | activation_keys(op.steps)
 
     def refusal(self, op: Conv, row: Row, target: Target) -> str | None:
         if refused := super().refusal(op, row, target):
             return refused
         channels, taps = op.weight.shape[1] * op.groups, math.prod(op.kernel)
+        gathered = channels * op.stride[1]
+        if row.input_dtype == "bfloat8_b" and (op.sources != op.inputs or channels % FACE or gathered > _WIDEST_PACKED):
+            return "with input_dtype = bfloat8_b, which needs no residual, and whole groups of 16 channels"
         across = int((row.grid or "").partition("x")[2] or target.columns) if row.shard != "height" else 1
         weight_bytes = _weight_bytes(op, row.weights_dtype, TILE * parts(op.shape.c, TILE * across) * math.prod(op.spread))
         # A core holds all of its weights at once. One that is asked for by name may try to.
         if (weight_bytes > target.l1_bytes * 0.45 and not row.kernel) or taps > _MOST_TAPS:
             return "for so large a weight"
         odd = op.stride[1] > 1 and op.stride[1] % 2
-        return "for this stride" if (odd and (channels <= 8 or op.fused)) or channels * op.stride[1] > 16_000 else None
+        return "for this stride" if (odd and (channels <= 8 or op.fused)) or gathered > 16_000 else None
 
     def formats(self, op: Conv) -> Row:
         return Row(accumulate="fp32")
@@ -144,10 +151,13 @@ class DirectConvKernel(BandKernel):
             width=parts(op.shape.c, TILE * job.grid.across) * TILE,
             spread=op.spread,
             bias=op.bias is not None,
+            packed=row.input_dtype == "bfloat8_b",
             weights_dtype=row.weights_dtype,
             fidelity=row.fidelity,
             instructions=sum(function(step, bool(row.approximate)).instructions for step in op.activation),
         )
+        if whole.packed and any(machine.graph[name].shape.c % FACE for name in op.sources):
+            raise InputError(f"{op.name}: input_dtype = bfloat8_b needs whole groups of 16 channels in each input.")
         room = target.l1_bytes - machine.depth
         if row.act_block_h:
             conv, buffers, priced = banding(whole, row.act_block_h // fold)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...graph.ops import Pair
-from ...hardware.limits import UNPACKER_FIELD
+from ...hardware.limits import UNPACKER_FIELD, UNPACKER_STEPS
 from ...machine.cost import PHASES, Work
 from ...machine.placement import TILE, TILE_BYTES, Placement, parts, round_up
 from ...machine.windows import Geometry
@@ -23,11 +23,12 @@ LONGEST_PLANE = (UNPACKER_FIELD - 1) // FACE  # positions
 _LARGEST_PAGE = 8192
 # Bytes a clock. The unpackers share their rate, unless one of them is throttled to the least.
 _UNPACKERS, _THROTTLED_UNPACKER = 64, 16
+_LATENCY = 11  # clocks, of an unpacker
 _TO_A_COLUMN, _TO_ALL = 25, 17  # for the weights' multicast
 
 
 class Operand(NamedTuple):
-    """One tensor's part of a band: where it is gathered, and its strips. Places are in bytes."""
+    """One tensor's part of a band: where it is gathered, and its strips. Places are in bytes, as if the strips were bfloat16."""
 
     gathered: int
     stride: int  # between positions, as gathered
@@ -50,6 +51,7 @@ class DirectCall(BandCall):
     width: int  # of each pixel of the result, on one core
     spread: Pair  # as the op's
     bias: bool
+    packed: bool  # The strips are bfloat8_b: all their exponents, and then all their mantissas.
     weights_dtype: str
     fidelity: str
     instructions: int  # of the activation, per 32 values
@@ -61,6 +63,16 @@ class DirectCall(BandCall):
     @cached_property
     def frame(self) -> Frame:
         return frame_of(self.bands)
+
+    @property
+    def plane(self) -> int:
+        """Its positions. The packers write exponents 16 rows at a time."""
+        return round_up(self.frame.plane, FACE) if self.packed else self.frame.plane
+
+    @property
+    def strip_row(self) -> int:
+        """Its bytes."""
+        return FACE + 1 if self.packed else STRIP_ROW
 
     @property
     def row_tiles(self) -> int:
@@ -78,14 +90,14 @@ class DirectCall(BandCall):
     @property
     def throttles_weights(self) -> bool:
         """Where the input is several times the weights, it is quicker for the input to have the full rate."""
-        steps_bytes = min(self.frame.positions, BLOCK) * STRIP_ROW * 2 // self.block_tiles
+        steps_bytes = min(self.frame.positions, BLOCK) * self.strip_row * 2 // self.block_tiles
         tile = TILE_BYTES[self.weights_dtype]
         return self.steps(0) > 1 and tile / _THROTTLED_UNPACKER < (tile + steps_bytes) / _UNPACKERS
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
         """For each source, then for the residual."""
-        step, plane = self.geometry.stride[1], self.frame.plane
+        step, plane = self.geometry.stride[1], self.plane
         tensors = [
             (2 * x.width * step, x.grid.across * plane, 2 * x.width * self.geometry.padding[2]) for x in self.sources
         ]
@@ -129,8 +141,8 @@ class DirectCall(BandCall):
 
     @property
     def ones(self) -> int:
-        """The bytes that begin the weights: what the bias is multiplied by."""
-        return self.bias * min(self.frame.positions, BLOCK) * STRIP_ROW
+        """The bytes that begin the weights: what the bias is multiplied by. Packed strips begin with their own."""
+        return (self.bias and not self.packed) * min(self.frame.positions, BLOCK) * STRIP_ROW
 
     @property
     def stream(self) -> int:
@@ -151,29 +163,39 @@ class DirectCall(BandCall):
     def strip_tiles(self) -> int:
         return sum(operand.strips * parts(operand.length, BLOCK) for operand in self.operands)
 
+    @property
+    def strip_planes(self) -> int:
+        """Of packed strips, with room for the ones before them and for the overrun of the last block."""
+        return sum(operand.strips * operand.length for operand in self.operands) // self.plane + parts(2 * BLOCK, self.plane)
+
     @cached_property
     def circular_buffers(self) -> Buffers:
         last = self.operands[-1]
         # Strips are made in whole blocks
         overrun = max(operand.gathered + operand.stride * round_up(operand.length, BLOCK) for operand in self.operands)
         strips = round_up(last.start + (last.strips * last.length + BLOCK) * STRIP_ROW, 32)
+        strips = round_up(self.strip_planes * self.plane * self.strip_row, 32) if self.packed else strips
         gathered = round_up(max(last.gathered + last.stride * last.length, overrun - strips) + 32, 32)
         results = round_up(self.frame.positions, TILE) * 2 * TILE * self.row_tiles * self.spread[0]
         return *band_buffers(self.bands.number, gathered, results), (1, strips), self.pages
 
     @property
     def possible(self) -> bool:
-        return self.frame.plane <= LONGEST_PLANE and all(
+        if self.packed and self.strip_planes >= UNPACKER_STEPS:
+            return False
+        return self.plane + BLOCK * self.packed <= LONGEST_PLANE and all(
             operand.strips and operand.stride < UNPACKER_FIELD for operand in self.operands
         )
 
     def _block_clocks(self, positions: int, steps: int) -> tuple[float, float]:
         """What one block takes the matrix unit, or the unpackers. The one that waits for the other counts 0."""
         products = positions // ROWS * 2 * self.block_tiles * steps * PHASES[self.fidelity]
-        inputs, weights = positions * STRIP_ROW * steps, self.weight_tiles * TILE_BYTES[self.weights_dtype]
+        inputs, weights = positions * self.strip_row * steps, self.weight_tiles * TILE_BYTES[self.weights_dtype]
         unpacking = (inputs + weights) / _UNPACKERS
         if self.throttles_weights:
             unpacking = max(inputs / _UNPACKERS, weights / _THROTTLED_UNPACKER)
+        # With two banks, each is filled while the other is read, and that takes a few clocks more than its bytes.
+        unpacking = max(unpacking, (unpacking + products) / 2 + steps * _LATENCY / 2)
         return (products, 0) if products > unpacking else (0, unpacking)
 
     @cached_property

@@ -6,6 +6,12 @@ namespace bands {
 constexpr uint32_t FACES = 2 * BLOCK_TILES;        // of output channels, in a block
 constexpr uint32_t STEPS_PER_TILE = 4 / FACES;     // A tile of weights is four faces.
 
+// Packed strips are one long bfloat8_b tile: an exponent for each row, and then each row's 16 mantissas, which take one
+// address. They begin with a block of ones for the bias.
+constexpr bool PACKED = PACKED_PLANES;
+constexpr uint32_t EXPONENTS = PACKED_PLANES * STRIP_LENGTH / FACE;  // their length
+constexpr uint32_t BFLOAT8 = static_cast<uint32_t>(DataFormat::Bfp8_b), BFLOAT16 = static_cast<uint32_t>(DataFormat::Float16_b);
+
 #ifdef TRISC_UNPACK
 namespace unpacking {
 uint32_t weights, strips;         // their addresses
@@ -17,10 +23,23 @@ ALWI void await_weights(uint32_t tiles) {
     if (arrived >= STREAM) return;
     for (awaited += tiles * WEIGHT_TILE; arrived < awaited && arrived < STREAM;) arrived = *pages_arrived * PAGE;
 }
+ALWI void format_b(uint32_t format) {
+    TTI_STALLWAIT(p_stall::STALL_CFG, p_stall::UNPACK1);
+    cfg_reg_rmw_tensix<THCON_SEC1_REG0_TileDescriptor_ADDR32, 0, 0x0f>(format);
+    cfg_reg_rmw_tensix<THCON_SEC1_REG2_Out_data_format_RMW>(format);
+}
+// Exponents and mantissas lie at different scales, so packed strips are addressed by counters: X in values, Y in planes.
+template <uint32_t ROWS>
+ALWI void count_b(uint32_t plane, uint32_t row) {
+    TT_SETADC(p_setadc::UNP_B, p_setadc::CH_0, p_setadc::SET_X, row * FACE);
+    TT_SETADC(p_setadc::UNP_B, p_setadc::CH_1, p_setadc::SET_X, (row + ROWS) * FACE - 1);
+    TT_SETADC(p_setadc::UNP_B, p_setadc::CH_0, p_setadc::SET_Y, plane);
+}
 ALWI void begin_strips() {
     weights = get_local_cb_interface(WEIGHTS).fifo_rd_ptr - HEADER;
     strips = get_local_cb_interface(STRIPS).fifo_rd_ptr - HEADER;
     rows_per_unpack<p_setadc::UNP_A, BLOCK>();
+    if constexpr (PACKED) format_b(BFLOAT16);
     feed_zeros();
     await_gathered();
     pages_arrived = *reinterpret_cast<volatile uint32_t* volatile*>(get_local_cb_interface(ALSO_GATHERED).fifo_rd_ptr * 16);
@@ -39,6 +58,12 @@ ALWI void end_strips() {
     format_a(WEIGHTS, 0, THROTTLED);
     // SrcB's Y counter moves on by one X dimension, which is made a whole strip: it then counts a tap's steps.
     cfg_reg_rmw_tensix<THCON_SEC1_REG0_TileDescriptor_ADDR32, 16, 0xffff0000>(STRIP_LENGTH * FACE);
+    if constexpr (PACKED) {
+        constexpr uint32_t ONE_Z = 1 << 16;
+        format_b(BFLOAT8);
+        configure<THCON_SEC1_REG0_TileDescriptor_ADDR32 + 1>(ONE_Z | PACKED_PLANES);
+        point_b(strips);
+    }
     set(ADVANCE, WEIGHT_TILE);
     cb_wait_front(STRIPS, 1);
 }
@@ -48,25 +73,30 @@ ALWI void begin_block(uint32_t channels) {
     awaited = ONES + channels * BLOCK_WEIGHTS * WEIGHT_TILE;
     configure<BASE_A, ADDRESS>(weights + awaited);
 }
-// The bias is a first step, whose input is the ones that begin the weights.
+// The bias is a first step, whose input is ones.
+template <uint32_t ROWS>
 ALWI void feed_bias() {
     await_weights(1);
-    point_b(weights);
+    PACKED ? count_b<ROWS>(0, 0) : point_b(weights);
     unpack<SrcB>();
     unpack_next_a();
 }
-template <uint32_t STEPS, uint32_t... TAPS>
+template <uint32_t ROWS, uint32_t STEPS, uint32_t... TAPS>
 ALWI void feed_taps(uint32_t position) {
-    static constexpr uint32_t taps[] = {TAPS...};
+    // If they are packed, a tap's high half is its plane and its low half its row.
+    static constexpr uint32_t taps[] = {PACKED ? TAPS / ROW / STRIP_LENGTH << 16 | TAPS / ROW % STRIP_LENGTH : TAPS...};
     constexpr uint32_t NEXT_Y = 0b0100;
     for (const uint32_t tap : taps) {
         await_weights((STEPS + STEPS_PER_TILE - 1) / STEPS_PER_TILE);
-        point_b(strips + tap + position * ROW);
+        PACKED ? count_b<ROWS>(tap >> 16, BLOCK + (tap & 0xFFFF) + position) : point_b(strips + tap + position * ROW);
 #pragma GCC unroll 4
         for (uint32_t tile = 0; tile < STEPS / STEPS_PER_TILE; ++tile) {
-            unpack<SrcB, NEXT_Y>();
-            unpack_next_a();
-            if constexpr (STEPS_PER_TILE == 2) unpack<SrcB, NEXT_Y>();
+            // Instructions wait in order for their banks. Where a tile serves two steps, its bank is free first.
+            if constexpr (STEPS_PER_TILE == 2) {
+                unpack<SrcA>(), unpack<SrcB, NEXT_Y>(), advance_a(), unpack<SrcB, NEXT_Y>();
+            } else {
+                unpack<SrcB, NEXT_Y>(), unpack_next_a();
+            }
         }
         if constexpr (STEPS % STEPS_PER_TILE) unpack<SrcB>(), unpack_next_a();
     }
@@ -168,16 +198,44 @@ ALWI void add_residual() {
 namespace packing {
 uint32_t next_tile;  // of Dst, while strips are written
 
-ALWI void begin_strips() { next_tile = 0; }
+// Only the first four weights of the bias are not zero, so only four values of a row have to be ones.
+ALWI void write_ones() {
+    constexpr uint32_t FOUR_EXPONENTS = 0x7F7F7F7F, FOUR_MANTISSAS = 0x40404040;
+    const auto words = reinterpret_cast<volatile uint32_t*>(get_local_cb_interface(STRIPS).fifo_wr_ptr * 16);
+    for (uint32_t row = 0; row < BLOCK; row += 4) words[row / 4] = FOUR_EXPONENTS;
+    for (uint32_t row = 0; row < BLOCK; ++row) words[(EXPONENTS + row) * 4] = FOUR_MANTISSAS;
+}
+ALWI void begin_strips() {
+    next_tile = 0;
+    if constexpr (PACKED) packer::reconfig_packer_data_format<true>(BFLOAT8, BFLOAT8);
+}
+// Each packer writes one face: its exponents at its address, and its mantissas a "section" further on.
+ALWI void aim_at(uint32_t row) {
+    const uint32_t start = get_local_cb_interface(STRIPS).fifo_wr_ptr - HEADER;
+    if constexpr (PACKED) {
+        using gpr = p_gpr_pack;
+        const uint32_t section = EXPONENTS + (BLOCK + row) - (BLOCK + row) / FACE;
+        TT_SETDMAREG(0, section, 0, HI_16(gpr::EXP0_SEC_SIZE_BFP));
+        TT_SETDMAREG(0, section + (FACE - 1), 0, HI_16(gpr::EXP1_SEC_SIZE_BFP8));
+        TT_SETDMAREG(0, section + 2 * (FACE - 1), 0, HI_16(gpr::EXP2_SEC_SIZE_BFP8));
+        TT_SETDMAREG(0, section + 3 * (FACE - 1), 0, HI_16(gpr::EXP3_SEC_SIZE_BFP8));
+        TTI_STALLWAIT(p_stall::STALL_THCON, p_stall::PACK);
+        TTI_REG2FLOP(1, 0, 0, 0, THCON_SEC0_REG1_Exp_section_size_ADDR32 - THCON_CFGREG_BASE_ADDR32, gpr::EXP0_SEC_SIZE_BFP);
+        TTI_REG2FLOP(1, 0, 0, 0, THCON_SEC0_REG8_Exp_section_size_ADDR32 - THCON_CFGREG_BASE_ADDR32, gpr::EXP1_SEC_SIZE_BFP8);
+        TTI_REG2FLOP(1, 0, 0, 0, THCON_SEC1_REG1_Exp_section_size_ADDR32 - THCON_CFGREG_BASE_ADDR32, gpr::EXP2_SEC_SIZE_BFP8);
+        TTI_REG2FLOP(1, 0, 0, 0, THCON_SEC1_REG8_Exp_section_size_ADDR32 - THCON_CFGREG_BASE_ADDR32, gpr::EXP3_SEC_SIZE_BFP8);
+    }
+    packer::program_packer_destination(start + (PACKED ? (BLOCK + row) / FACE : row * ROW), false);
+}
 // A strip's last tile runs on into the next strip, which then overwrites that part.
 template <uint32_t FROM, uint32_t STRIDE, uint32_t COUNT, uint32_t LENGTH, uint32_t TO>
 ALWI void write_strips() {
-    uint32_t strip = get_local_cb_interface(STRIPS).fifo_wr_ptr - HEADER + TO, tile = next_tile;
-    for (const uint32_t end = strip + COUNT * LENGTH * ROW; strip != end; strip += LENGTH * ROW) {
-        for (uint32_t address = strip; address < strip + LENGTH * ROW; address += TILE) {
+    uint32_t tile = next_tile;
+    for (uint32_t strip = TO / ROW; strip != TO / ROW + COUNT * LENGTH; strip += LENGTH) {
+        for (uint32_t row = strip; row < strip + LENGTH; row += BLOCK) {
             if (tile == 0) tile_regs_wait();
             TT_SETADC(p_setadc::PAC, p_setadc::CH_0, p_setadc::SET_W, tile);
-            packer::program_packer_destination(address, false);
+            aim_at(row);
             TTI_MOP(1, 0, 0);  // one tile, as `llk_pack_init` recorded it
             if (++tile == TILES_IN_DST) tile = 0, tile_regs_release();
         }
@@ -189,6 +247,7 @@ ALWI void write_strips() {
 ALWI void end_strips() {
     if constexpr (STRIP_TILES % TILES_IN_DST) tile_regs_release();
     cb_push_back(STRIPS, 1);
+    if constexpr (PACKED) packer::reconfig_packer_data_format<true>(pack_src_format[RESULTS], pack_dst_format[RESULTS]);
     use_rows();
     if constexpr (RELU) pack_relu_config(ReluConfig::zero());
     reserve_results();
