@@ -33,6 +33,15 @@ class Movers(NamedTuple):
     convert: Callable[["Machine", Buffer, Buffer], None]  # to another layout or number format, on the same cores
 
 
+class Carrier(NamedTuple):
+    """A launch whose movers have time to bring the next layer's weights."""
+
+    in_l1: tuple[Buffer, ...]
+    serial: int
+    circular_buffers: int
+    spare_clocks: float
+
+
 class Machine(Memory):
     def __init__(self, graph: Graph, rows: Mapping[str, Row], target: Target, movers: Movers) -> None:
         super().__init__()
@@ -46,6 +55,7 @@ class Machine(Memory):
         }
         self.live: dict[str, Buffer] = {}
         self.cost = Cost()
+        self.carrier: Carrier | None = None  # the last launch, if it is one
         self.repeats = 1  # how many times each launch counts
         # Of the last layer: its most L1, and the keys that its kernel settled once it saw how much was free.
         self.peak, self.settled = 0, dict[str, Any]()
@@ -72,8 +82,10 @@ class Machine(Memory):
         names = [name for name, held in self.live.items() if held.placement.grid != DRAM and name not in op.inputs]
         return sorted(names, key=lambda name: -self._order[self.graph.users[name][-1].name])
 
-    def run(self, job: Job, spill: int = 0) -> None:
+    def run(self, job: Job, spill: int = 0, prefetch: bool = False) -> None:
+        """With `prefetch`, the layer's weights may come while the layer before it runs."""
         op = job.op
+        self.carrier = self.carrier if prefetch else None
         self.peak, self.settled, self.works = 0, {}, ()
         for name in self.waiting(op)[:spill] if spill else ():
             self.to_dram(name)
@@ -89,14 +101,32 @@ class Machine(Memory):
         elif not self.graph.users[op.name]:
             self.free(self.live.pop(op.name))
 
-    def launch(self, priced: Priced, circular_buffers: int) -> None:
+    def launch(self, priced: Priced, circular_buffers: int, spare_clocks: float | None = None) -> None:
+        """With `spare_clocks`, it can be a carrier."""
         needed = self.depth + circular_buffers
         if needed > self.target.l1_bytes:
             raise DoesNotFit(needed - self.target.l1_bytes, self.in_l1)
         self.peak = max(self.peak, needed)
         self.cost = self.cost.plus(priced.cost, self.repeats)
         self.works += priced.works * self.repeats
+        self.carrier = None
+        if spare_clocks is not None:
+            self.carrier = Carrier(tuple(self.in_l1), self.serial, circular_buffers, spare_clocks)
         self.on_launch(circular_buffers)
+
+    def allocate_early(self, tensor: str, placement: Placement) -> Buffer | None:
+        """Room that exists from before the carrier's launch, if there was any then."""
+        if not self.carrier or self.carrier.serial != self.serial:
+            return None
+        then = Memory()
+        then.in_l1, then.serial = list(self.carrier.in_l1), self.serial
+        buffer = then.reserve(tensor, placement.grid.down * placement.height, placement)
+        if (needed := then.depth + self.carrier.circular_buffers) > self.target.l1_bytes:
+            return None
+        self.peak, self.serial = max(self.peak, needed), then.serial
+        self.in_l1 = sorted([*self.in_l1, buffer], key=lambda held: held.depth)
+        self.on_early_allocation(buffer)
+        return buffer
 
     # What lowering overrides.
 
@@ -108,6 +138,7 @@ class Machine(Memory):
         return [(max(job.slices, key=lambda part: len(part.reads)), len(job.slices))]
 
     def on_launch(self, circular_buffers: int) -> None: ...
+    def on_early_allocation(self, buffer: Buffer) -> None: ...
     def on_result(self, op: Op, result: Buffer) -> None: ...
     def on_output(self, op: Op, result: Buffer) -> None: ...
 

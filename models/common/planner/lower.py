@@ -15,7 +15,7 @@ from ..machine.windows import Slice
 from ..plans.rows import Row
 from ..program.builder import Builder, variable
 from ..program.instructions import Allocate, Fill, Free
-from ..program.program import Held, Instruction, Program
+from ..program.program import Held, Instruction, Line, Program
 from .search import Choice
 
 _L1_MARGIN = 32_768  # for what the estimates of ttnn's own ops may miss
@@ -27,7 +27,7 @@ def lower(
     """With `fill_l1`, tables and weights stay in whatever L1 no layer needs, and so cost no DRAM traffic."""
     lowering = Lowering(graph, rows, target)
     for choice in choices:
-        lowering.run(choice.job, choice.spill)
+        lowering.run(choice.job, choice.spill, choice.prefetch)
     spare = target.l1_bytes - _L1_MARGIN - max((choice.peak for choice in choices), default=0)
     return lowering.finish(spare if fill_l1 else 0)
 
@@ -57,9 +57,9 @@ class Lowering(Machine):
     def finish(self, spare: int) -> Program:
         return self.builder.finish(spare, round(self.cost.dram_bytes))
 
-    def run(self, job: Job, spill: int = 0) -> None:
+    def run(self, job: Job, spill: int = 0, prefetch: bool = False) -> None:
         self.builder.layer = job.op.name
-        super().run(job, spill)
+        super().run(job, spill, prefetch)
 
     def each_slice(self, job: Job) -> Iterable[tuple[Slice, int]]:
         return [(part, 1) for part in job.slices]
@@ -81,6 +81,10 @@ class Lowering(Machine):
     def on_allocate(self, buffer: Buffer) -> None:
         add = self.builder.set_up if self._outlives_the_frame(buffer) else self.builder.emit
         add(self._allocation(buffer))
+
+    def on_early_allocation(self, buffer: Buffer) -> None:
+        frame, place = self.builder.program.frame, self.builder.last_launch()
+        frame.insert(place, Line(frame[place].layer, self._allocation(buffer)))
 
     def on_free(self, buffer: Buffer) -> None:
         if not self._outlives_the_frame(buffer):

@@ -36,6 +36,7 @@ _GIVEN_UP_IN_TURN = (
 class Choice:
     job: Job
     spill: int
+    prefetch: bool  # whether its weights may come early
     cost: Cost  # with the moves that lead up to the layer
     works: tuple[Work, ...]  # what that is the cost of
     peak: int  # bytes of L1
@@ -87,7 +88,7 @@ def schedule_from(start: Machine, prefer: str | None = None) -> tuple[Choice, ..
 
 @dataclass
 class _Search:
-    """A cautious search always keeps a state with L1 empty, from which any layer can run in slices."""
+    """A cautious search always keeps a state with L1 empty, from which any layer can run in slices. It fetches no weights early."""
 
     graph: Graph
     rows: Mapping[str, Row]
@@ -171,13 +172,13 @@ class _Search:
                 for spill in spills[-1:] if self.cautious and job.keys["slices"] else spills:
                     machine = state.machine.fork()
                     try:
-                        machine.run(job, spill)
+                        machine.run(job, spill, not self.cautious)
                     except DoesNotFit as failure:
                         if not self.failure or failure.excess < self.failure.excess:
                             self.failure = failure
                         continue
                     cost = machine.cost.plus(state.machine.cost, -1)
-                    choice = Choice(job, spill, cost, machine.works, machine.peak, waiting, machine.settled)
+                    choice = Choice(job, spill, not self.cautious, cost, machine.works, machine.peak, waiting, machine.settled)
                     yield _State(machine, (*state.choices, choice))
                     if not kernel.sizes_its_blocks:  # Only such a kernel gains from more room than it needs.
                         break

@@ -1,6 +1,7 @@
 """What a kernel writes its instructions with."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
@@ -40,6 +41,15 @@ class Builder:
 
     def emit(self, instruction: Instruction) -> None:
         self.program.frame.append(Line(self.layer, instruction))
+
+    def last_launch(self) -> int:
+        """Its place in the frame."""
+        frame = self.program.frame
+        return next(place for place in reversed(range(len(frame))) if frame[place].instruction.writes)
+
+    def amend_last_launch(self, **changes: Any) -> None:
+        line = self.program.frame[place := self.last_launch()]
+        self.program.frame[place] = line._replace(instruction=replace(line.instruction, **changes))
 
     def set_up(self, instruction: Instruction) -> None:
         """For an instruction that runs once, before the first frame."""

@@ -16,6 +16,11 @@ class Instruction:
     writes: Variable | None = None  # of one that launches programs: the tensor that they write
     scratch: int = 0  # the bytes of circular buffers that they may write too, at the bottom of L1
 
+    @property
+    def also_writes(self) -> tuple[Variable, ...]:
+        """Tensors that are no layer's result."""
+        return ()
+
     def statements(self) -> Sequence[Statement]:
         """The calls of ttnn that carry it out."""
         raise NotImplementedError
@@ -30,6 +35,7 @@ class Calls(Instruction):
     """An instruction as the worker gets it, which then needs none of the kernels' code."""
 
     calls: tuple[Statement, ...]
+    also_writes: tuple[Variable, ...] = ()
 
     def statements(self) -> Sequence[Statement]:
         return self.calls
@@ -63,6 +69,7 @@ class Program:
     def as_calls(self) -> "Program":
         def plain(line: Line) -> Line:
             own = line.instruction
-            return line._replace(instruction=Calls(calls=(*own.statements(),), writes=own.writes, scratch=own.scratch))
+            calls = Calls(calls=(*own.statements(),), writes=own.writes, also_writes=own.also_writes, scratch=own.scratch)
+            return line._replace(instruction=calls)
 
         return replace(self, setup=list(map(plain, self.setup)), frame=list(map(plain, self.frame)))

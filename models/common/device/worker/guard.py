@@ -106,10 +106,9 @@ class Guard:
         ttnn.synchronize_device(self._device)
         allocated = [node["params"] for node in nodes if node["node_type"] == "buffer_allocate"]
         for label, memory in self._memories.items():
-            tensors, result = memory.tensors(), names[instruction.writes.name]
+            tensors, written = memory.tensors(), [names[x.name] for x in (instruction.writes, *instruction.also_writes)]
             allowed = [range(instruction.scratch)] if label == "L1" else []
-            if result.memory_config().buffer_type == memory.kind:
-                allowed.append(tensors[result.buffer_address()])
+            allowed += [tensors[x.buffer_address()] for x in written if x.memory_config().buffer_type == memory.kind]
             for buffer in allocated:
                 if buffer["type"] == label:
                     start = buffer["address"] - memory.base

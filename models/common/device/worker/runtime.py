@@ -129,12 +129,12 @@ def whereabouts(tensor: ttnn.Tensor) -> list[int]:
     return [tensor.buffer_address(), int(tensor.memory_config() == ttnn.L1_MEMORY_CONFIG), 4 * tensor.shape[-1]]
 
 
-def corners(device: ttnn.MeshDevice, rows: int, columns: int) -> list[int]:
-    """Of the first cores' rectangle, on the NoC."""
+def corner(device: ttnn.MeshDevice, rows: int, columns: int) -> list[int]:
+    """The first core's place on the NoC. The others of so many `rows` and `columns` must follow it without a gap."""
     first, last = _on_noc(device, 0, 0), _on_noc(device, columns - 1, rows - 1)
     if (last.y - first.y + 1, last.x - first.x + 1) != (rows, columns):
         raise RuntimeError("the direct conv needs translated NoC coordinates. Set '*.kernel=ttnn'")
-    return [first.x, first.y, last.x, last.y]
+    return [first.x, first.y]
 
 
 def kernel(source: str, config: object, fixed: list[int], *arguments: list[int]) -> dict[str, Any]:

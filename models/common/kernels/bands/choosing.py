@@ -16,6 +16,7 @@ from .frame import Bands, frame_of
 from .instruction import Buffers
 
 _BEARABLE = 1.15  # times the time of the fastest bands
+_SPARE_SHARE, _FIRST_GATHER = 0.8, 2500  # clocks
 _ROW_SLACK = 1.15  # times an even share
 _POSITIONS = (64, 128, 256, 512, 1024)  # of the bands that are worth trying
 
@@ -74,6 +75,10 @@ class Banding(NamedTuple):
     call: Any
     buffers: int  # bytes of L1
     priced: Priced
+
+    def spare_clocks(self, busy: float = 0) -> float:
+        """The movers' time for the next layer's weights, if their own layer's keep them `busy` for so long."""
+        return (self.priced.cost.seconds * self.call.target.ghz * 1e9 - busy) * _SPARE_SHARE - _FIRST_GATHER
 
 
 def _priced(call: BandCall) -> Banding:

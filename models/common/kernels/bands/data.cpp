@@ -3,39 +3,51 @@
 
 // A circular buffer has one producer and one consumer, so the second mover signals through small ones of its own.
 enum Buffers { GATHERED, RESULTS, SCRATCH, ALSO_GATHERED, ALSO_RESULTS, STRIPS, WEIGHTS };
+// A layer has two streams of weights to bring: the rest of its own, and the beginning of the next layer's.
+enum StreamArguments { STORED = 0, FIRST_PAGE = 3, END_PAGE, PAGES, STREAMS, SHARING, ROWS_OF_CORES, COLUMNS_OF_CORES, BUSY, ADDRESS, STREAM_ARGUMENTS };
 enum Arguments {
-    TABLE = 0, STREAM = 3,
-    BANDS = 6, BUSY_CORES, PAGES, STREAMS, SHARING, FIRST_X, FIRST_Y, LAST_X, LAST_Y, RESULT, SOURCES
+    TABLE = 0, OWN_WEIGHTS = 3, NEXT_WEIGHTS = OWN_WEIGHTS + STREAM_ARGUMENTS,
+    BANDS = NEXT_WEIGHTS + STREAM_ARGUMENTS, FIRST_X, FIRST_Y, RESULT, SOURCES
 };
 enum Sharing { ALONE, BY_COLUMN, BY_ALL };
-enum Semaphores { PAGES_READ, PAGES_SHARED };
 
 inline volatile tt_l1_ptr uint32_t& word(uint32_t address) { return *reinterpret_cast<volatile tt_l1_ptr uint32_t*>(address); }
 
 // Of the cores that need the same weights, the last reads them on NoC 0, and multicasts them back up on NoC 1. The two
-// flows then share no link.
+// flows then share no link. Two semaphores count the pages that have been read, and those that have been passed on.
 struct Weights {
-    const uint32_t x, y;
-    const uint32_t pages = argument(PAGES), sharing = argument(SHARING);
+    const uint32_t arguments, x = get_absolute_logical_x(), y = get_absolute_logical_y();
     uint32_t done = 0;
 
-    bool is_mine() const {
-        if (sharing == ALONE) return MOVER == 0 && y * COLUMNS + x < argument(BUSY_CORES);
-        return argument(FIRST_Y) + y == argument(LAST_Y) && (sharing == BY_COLUMN || argument(FIRST_X) + x == argument(LAST_X));
+    uint32_t own(StreamArguments which) const { return argument(arguments + which); }
+    uint32_t counter(bool passed_on) const { return get_semaphore(2 * (arguments == NEXT_WEIGHTS) + passed_on); }
+    bool is_busy() const { return x < own(COLUMNS_OF_CORES) && y * COLUMNS + x < own(BUSY); }
+    uint32_t page_size() const { return Stored(arguments + STORED).page_size; }
+    // Weights that come early lie in a tensor, which outlives the program. Others have a circular buffer.
+    uint32_t start() const { return (own(ADDRESS) ? own(ADDRESS) : get_write_ptr(WEIGHTS)) + own(FIRST_PAGE) * page_size(); }
+
+    // How many pages this mover has to bring.
+    uint32_t duty() const {
+        const uint32_t pages = own(END_PAGE) - own(FIRST_PAGE);
+        if (!pages) return 0;
+        if (own(SHARING) == ALONE) return MOVER == 0 && is_busy() ? pages : 0;
+        const bool sends = own(SHARING) == BY_ALL ? x + 1 == own(COLUMNS_OF_CORES) : x < own(COLUMNS_OF_CORES);
+        return sends && y + 1 == own(ROWS_OF_CORES) ? pages : 0;
     }
-    void bring(uint32_t end) { MOVER ? share(end) : read(end); }
+    __attribute__((noinline)) void bring(uint32_t end) { MOVER ? share(end) : read(end); }
 
     // Each page in flight has a transaction id of its own, so that it can be passed on while later ones are coming.
     void read(uint32_t end) {
-        constexpr uint32_t IN_FLIGHT = 4;
-        const Stored stream(STREAM);
-        const uint32_t first = (sharing == ALONE ? y * COLUMNS + x : x % argument(STREAMS)) * pages;
-        for (uint32_t asked = done; done < end; word(get_semaphore(PAGES_READ)) = ++done) {
+        constexpr uint32_t IN_FLIGHT = 8;
+        const Stored stream(arguments + STORED);
+        const uint32_t column = own(SHARING) == ALONE ? y * COLUMNS + x : x % own(STREAMS);
+        const uint32_t first = column * own(PAGES) + own(FIRST_PAGE), local = start(), read = counter(false);
+        for (uint32_t asked = done; done < end; word(read) = ++done) {
             for (; asked < end && asked < done + IN_FLIGHT; ++asked) {
                 noc_async_read_set_trid(1 + asked % IN_FLIGHT);
-                stream.read(first + asked, get_write_ptr(WEIGHTS) + asked * stream.page_size);
+                stream.read(first + asked, local + asked * stream.page_size);
             }
-            // The counter of the last request must have risen before it is read.
+            // The last request must have been counted before its count is read.
             while (!noc_cmd_buf_ready(noc_index, read_cmd_buf)) {}
             noc_async_read_barrier_with_trid(1 + done % IN_FLIGHT);
         }
@@ -43,18 +55,18 @@ struct Weights {
     }
 
     void share(uint32_t end) {
-        const uint32_t right = argument(FIRST_X) + x, left = sharing == BY_ALL ? argument(FIRST_X) : right;
-        const uint32_t others = (right - left + 1) * (y + 1) - 1, size = Stored(STREAM).page_size;
-        const uint32_t count = get_semaphore(PAGES_SHARED);
-        const uint64_t all = get_noc_multicast_addr(right, argument(LAST_Y), left, argument(FIRST_Y), 0);
+        const uint32_t right = argument(FIRST_X) + x, left = own(SHARING) == BY_ALL ? argument(FIRST_X) : right;
+        const uint32_t others = (right - left + 1) * (y + 1) - 1, size = page_size(), local = start();
+        const uint32_t read = counter(false), passed_on = counter(true);
+        const uint64_t all = get_noc_multicast_addr(right, argument(FIRST_Y) + y, left, argument(FIRST_Y), 0);
         while (done < end) {
-            const uint32_t read = word(get_semaphore(PAGES_READ)), start = get_write_ptr(WEIGHTS) + done * size;
-            if (read == done) continue;
             noc_async_writes_flushed();  // The last count must have left before it changes.
-            word(count) = read;
-            noc_async_write_multicast(start, all | start, (read - done) * size, others, true);
-            noc_semaphore_set_multicast(count, all | count, others);
-            done = read;
+            const uint32_t there = word(read), first = local + done * size;
+            if (there == done) continue;
+            word(passed_on) = there;
+            noc_async_write_multicast(first, all | first, (there - done) * size, others, true);
+            noc_semaphore_set_multicast(passed_on, all | passed_on, others);
+            done = there;
         }
     }
 };
@@ -83,23 +95,24 @@ inline void scatter(Table& table, uint32_t band) {
 }
 
 void kernel_main() {
-    const uint32_t x = get_absolute_logical_x(), y = get_absolute_logical_y();
-    // Idle cores belong to the program only so that the weights can go to a whole rectangle.
-    const uint32_t bands = y * COLUMNS + x < argument(BUSY_CORES) ? argument(BANDS) : 0;
-    Weights weights{x, y};
-    const bool brings_weights = weights.pages && weights.is_mine();
+    Weights weights{OWN_WEIGHTS}, next{NEXT_WEIGHTS};
+    // Idle cores belong to the program only so that weights can go to a whole rectangle.
+    const uint32_t bands = weights.is_busy() ? argument(BANDS) : 0, own_pages = weights.duty();
     // The compute threads cannot find a semaphore by themselves, so they are told which one counts their weights.
-    if (MOVER) word(get_write_ptr(ALSO_GATHERED)) = get_semaphore(weights.sharing == ALONE ? PAGES_READ : PAGES_SHARED);
+    if (MOVER) word(get_write_ptr(ALSO_GATHERED)) = weights.counter(weights.own(SHARING) != ALONE);
 
-    // The first blocks can begin on the first pages, so those come before the first band, and the rest after it.
-    constexpr uint32_t FIRST_PAGES = 2;
+    // The first blocks need the first pages, so unless those came early they come before the first band.
+    constexpr uint32_t FIRST_PAGES = 4;
     Table table{Stored(TABLE), get_write_ptr(SCRATCH) + MOVER * SCRATCH_BYTES};
-    if (brings_weights) weights.bring(weights.pages < FIRST_PAGES ? weights.pages : FIRST_PAGES);
+    if (own_pages && !weights.own(FIRST_PAGE)) weights.bring(own_pages < FIRST_PAGES ? own_pages : FIRST_PAGES);
     if (bands) gather(table, 0);
-    if (brings_weights) weights.bring(weights.pages);
+    if (own_pages) weights.bring(own_pages);
 
+    const uint32_t next_pages = next.duty();
+    if (next_pages && !bands) next.bring(next_pages);
     for (uint32_t band = 0; band < bands; ++band) {
         if (band + 1 < bands) gather(table, band + 1);
+        if (next_pages) next.bring(next_pages * (band + 1) / bands);
         scatter(table, band);
     }
     noc_async_write_barrier();

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...machine.placement import Grid, parts
+from ...machine.placement import Grid
 from ...program.calls import DEVICE, Data, Do, Once, Statement, Variable, call, named
 from ...program.chip import Chip, Fault
 from ...program.program import Instruction
 from ..runs.interpret import carry_out, next_list
 from ..runs.tables import MOVERS, SCRATCH_BYTES, lists_of
+from .streams import Cores, Stream
 
 Buffers = tuple[tuple[int, int], ...]  # Each circular buffer's pages and their size, in the order of data.cpp.
 GATHERED, RESULTS, STRIPS, WEIGHTS = 0, 1, 5, 6
-_ALONE, _BY_COLUMN, _BY_ALL = range(3)
 _SIGNAL = 32  # bytes
 WORD = 16  # bytes. The compute engine's addresses count these.
 
@@ -34,7 +34,8 @@ class RunBands(Instruction):
     writes: Variable
     inputs: tuple[Variable, ...]
     table: Variable
-    weights: Variable | None = None  # a stream of pages for each column of the grid
+    weights: Stream | None = None
+    next_weights: Stream | None = None  # the beginning of the next layer's
     formats: tuple[str, ...]  # of the buffers
     grid: Grid
     columns: int  # of the chip's cores
@@ -47,31 +48,33 @@ class RunBands(Instruction):
         """What makes the cells of a band's results from those that were gathered, both [down, across, byte]."""
         raise NotImplementedError
 
+    @property
+    def also_writes(self) -> tuple[Variable, ...]:
+        return tuple(stream.early for stream in (self.weights, self.next_weights) if stream and stream.early)
+
     def statements(self) -> Sequence[Statement]:
-        grid, columns = self.grid, self.columns
-        # Weights are multicast to a rectangle, so a last row's idle cores take part. Those before `busy` compute.
-        in_rows = (parts(grid.cores, columns), min(grid.cores, columns))
-        rectangle = (grid.down, grid.across) if grid.shard == "block" else in_rows
-        busy = grid.down * columns if grid.shard == "block" else grid.cores
-        sharing = _ALONE if grid.down == 1 else _BY_ALL if grid.across == 1 else _BY_COLUMN
-        stored, pages = (self.table, self.weights or self.table), self.buffers[WEIGHTS][0] if self.weights else 0
+        nothing = Stream(self.table, self.grid, 0, 0, 0)
+        streams = own, _ = self.weights or nothing, self.next_weights or nothing
+        cores, next_cores = (Cores.of(stream.grid, self.columns) for stream in streams)
+        rectangle = max(cores.rows, next_cores.rows), max(cores.columns, next_cores.columns)
         movers = call(
             "movers",
             self.data_source,
-            *(call("whereabouts", tensor) for tensor in stored),
-            [self.bands, busy, pages, grid.across, sharing],
-            Once("corners", call("corners", DEVICE, *rectangle)),
+            call("whereabouts", self.table),
+            *(words for stream in streams for words in stream.arguments(self.columns)),
+            [self.bands],
+            Once("corner", call("corner", DEVICE, *rectangle)),
             *(call("address", tensor) for tensor in (self.writes, *self.inputs)),
         )
         config = Once("compute", call("ttnn.ComputeConfigDescriptor", fp32_dest_acc_en=True))
         launch = call(
             "launch",
-            [*stored, *self.inputs, self.writes],
-            Once("cores", call("core_set", rectangle, columns)),
+            [self.table, *(stream.stored for stream in streams), *self.inputs, self.writes],
+            Once("cores", call("core_set", rectangle, self.columns)),
             movers,
-            compute=call("kernel", self.compute_source, config, [], [self.bands, busy]),
+            compute=call("kernel", self.compute_source, config, [], [self.bands, *cores[1:], own.first], own.address),
             buffers=[(*pages, named(dtype)) for pages, dtype in zip(self.buffers, self.formats, strict=True)],
-            semaphores=2,
+            semaphores=4,
         )
         return [Do(launch)]
 
@@ -87,6 +90,8 @@ class RunBands(Instruction):
                 carry_out(next_list(own), gathered[place], inputs, writing=False)
             return gathered
 
+        if self.next_weights:
+            self.next_weights.bring(chip)
         gathered = gather()
         for band in range(self.bands):
             results = arithmetic(gathered)

@@ -17,11 +17,12 @@ constexpr uint32_t TILES_IN_DST = 4;  // in one half
 constexpr uint32_t ROW = 2, TILE = BLOCK * ROW;  // lengths of bfloat16, in addresses, which count 16 bytes
 constexpr uint32_t HEADER = 1;                   // Unpackers and packers skip one address, which our data does not have.
 
-// The number of bands of this core.
+enum Arguments { BANDS, BUSY_COLUMNS, BUSY_CORES, EARLY_PAGES, EARLY_WEIGHTS };
+ALWI uint32_t argument(Arguments which) { return get_common_arg_val<uint32_t>(which); }
+
 ALWI uint32_t own_bands() {
-    enum Arguments { BANDS, BUSY_CORES };
-    const uint32_t core = get_absolute_logical_y() * COLUMNS + get_absolute_logical_x();
-    return core < get_common_arg_val<uint32_t>(BUSY_CORES) ? get_common_arg_val<uint32_t>(BANDS) : 0;
+    const uint32_t x = get_absolute_logical_x(), core = get_absolute_logical_y() * COLUMNS + x;
+    return x < argument(BUSY_COLUMNS) && core < argument(BUSY_CORES) ? argument(BANDS) : 0;
 }
 
 #ifdef TRISC_UNPACK

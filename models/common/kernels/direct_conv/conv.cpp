@@ -58,7 +58,7 @@ void kernel_main() {
     using namespace bands;
     if (!own_bands()) return;
     compute_kernel_hw_startup(GATHERED, STRIPS, RESULTS);
-    UNPACK((unpacking::start()));
+    UNPACK((unpacking::start(), unpacking::find_buffers()));
     MATH((matrix::start()));
     ACTIVATION_SET_UP
     PACK((packing::start()));

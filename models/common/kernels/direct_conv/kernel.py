@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import ClassVar
 
 from torch import Tensor
@@ -17,7 +17,7 @@ from ...hardware.targets import Target
 from ...machine.jobs import Job
 from ...machine.machine import Machine
 from ...machine.memory import Buffer, DoesNotFit
-from ...machine.placement import TILE, Placement, in_dram, parts
+from ...machine.placement import TILE, Grid, Placement, in_dram, parts
 from ...machine.windows import geometry_of
 from ...plans.rows import Row
 from ...program.builder import Builder, variable
@@ -27,6 +27,7 @@ from ..bands.choosing import banding, best_banding, share_of
 from ..bands.frame import Bands
 from ..bands.instruction import WEIGHTS
 from ..bands.kernel import BandKernel
+from ..bands.streams import Stream
 from ..sources import data_kernel
 from . import selftest
 from .compute import compute_kernel, compute_of
@@ -36,6 +37,7 @@ from .layout import FACE, LONGEST_PLANE, STRIP_ROW, DirectCall
 from .tables import table
 from .weights import weight_stream
 
+_EARLY_PAGES = (5, 9, 18, 36, 72, 144)
 _MOST_TAPS = 121
 _WIDEST_PACKED = 2048  # channels
 _WIDEST_FOLD = 2048  # input channels of all its pixels
@@ -56,8 +58,25 @@ def _fold(machine: Machine, op: Conv, band: int) -> int:
     return fold if band % fold == op.shape.pixels % fold == 0 and fold * channels <= _WIDEST_FOLD else 1
 
 
+@lru_cache(1 << 15)
+def _weights_of(whole: DirectCall) -> tuple[int, float, Placement]:
+    """Their pages, the clocks that each takes to arrive, and the tensor that would hold them on every core."""
+    (pages, size), everywhere = whole.pages, Grid("height", whole.target.cores, 1)
+    return pages, whole.page_clocks, Placement(everywhere, parts(pages * size, 2 * TILE), TILE, "row_major", "bfloat16")
+
+
+def _with_early_weights(machine: Machine, op: Conv, whole: DirectCall) -> tuple[DirectCall, Buffer | None]:
+    """As many pages come early as the layer before has time for, if it has room for all of them."""
+    carrier, (pages, page_clocks, placement) = machine.carrier, _weights_of(whole)
+    if not carrier or not (early := machine.allocate_early(f"{op.name}'s weights", placement)):
+        return whole, None
+    # Only a few counts occur, so that the search prices few calls.
+    wanted = max(count for count in _EARLY_PAGES if count <= max(carrier.spare_clocks / page_clocks, _EARLY_PAGES[0]))
+    return replace(whole, early_pages=min(pages, wanted)), early
+
+
 def _instruction(
-    machine: Machine, op: Conv, conv: DirectCall, inputs: list[Buffer], result: Buffer, builder: Builder
+    machine: Machine, op: Conv, conv: DirectCall, inputs: list[Buffer], result: Buffer, early: Buffer | None, builder: Builder
 ) -> RunDirectConv:
     row, fold = machine.rows[op.name], conv.geometry.stride[1] // op.stride[1]
     compute = compute_of(op, conv, bool(row.approximate))
@@ -65,11 +84,15 @@ def _instruction(
     if fold > 1:
         weight, bias = folded_weight(weight, bias, fold, TILE // fold, step=1)
     stream = weight_stream(weight, bias, [machine.graph[name].shape.c for name in op.sources], conv)
+    stored, (pages, _) = builder.read(builder.store(stream), conv.streams // conv.grid.across), conv.pages
+    weights = Stream(stored, conv.grid, pages, conv.early_pages, pages, early and variable(early))
+    if early:
+        builder.amend_last_launch(next_weights=weights._replace(first=0, end=conv.early_pages))
     return RunDirectConv(
         writes=variable(result),
         inputs=tuple(map(variable, inputs)),
         table=builder.read(builder.store(table(conv, op.shape.w), is_table=True)),
-        weights=builder.read(builder.store(stream), conv.streams // conv.grid.across),
+        weights=weights,
         formats=("bfloat16",) * WEIGHTS + (conv.weights_dtype,),
         grid=conv.grid,
         columns=conv.target.columns,
@@ -140,7 +163,6 @@ class DirectConvKernel(BandKernel):
         if (fold := 1 if shards else _fold(machine, op, math.gcd(share, row.act_block_h or 0))) > 1:
             placement, geometry = in_dram(op.shape, TILE // fold, "bfloat16"), geometry.folded(fold)
             seen = placement._replace(height=placement.height // fold, width=TILE)
-        result = machine.allocate(op.name, op.shape.pixels, placement)
         whole = DirectCall(
             bands=Bands(geometry, share // fold, share // fold, even=any(x.width < FACE for x in sources)),
             grid=job.grid,
@@ -158,16 +180,20 @@ class DirectConvKernel(BandKernel):
         )
         if whole.packed and any(machine.graph[name].shape.c % FACE for name in op.sources):
             raise InputError(f"{op.name}: input_dtype = bfloat8_b needs whole groups of 16 channels in each input.")
+        whole, early = _with_early_weights(machine, op, whole)
+        result = machine.allocate(op.name, op.shape.pixels, placement)
         room = target.l1_bytes - machine.depth
         if row.act_block_h:
-            conv, buffers, priced = banding(whole, row.act_block_h // fold)
-            if not conv.possible:
-                raise DoesNotFit(max(conv.frame.plane - LONGEST_PLANE, 1) * STRIP_ROW, machine.in_l1)
+            chosen = banding(whole, row.act_block_h // fold)
+            if not chosen.call.possible:
+                raise DoesNotFit(max(chosen.call.plane - LONGEST_PLANE, 1) * STRIP_ROW, machine.in_l1)
         else:
-            conv, buffers, priced = best_banding(whole, room, room - machine.for_weights)
-        machine.settled = {"act_block_h": row.act_block_h or conv.bands.pixels * fold}
-        machine.launch(priced, buffers)
-        machine.emit(partial(_instruction, machine, op, conv, inputs, result))
+            chosen = best_banding(whole, room, room - machine.for_weights)
+        machine.settled = {"act_block_h": row.act_block_h or chosen.call.bands.pixels * fold}
+        machine.launch(chosen.priced, chosen.buffers, chosen.spare_clocks(chosen.call.late_clocks))
+        machine.emit(partial(_instruction, machine, op, chosen.call, inputs, result, early))
+        if early:
+            machine.free(early)
         return result
 
     def emulated(self, op: Conv, row: Row, dtypes: Mapping[str, str]) -> Evaluate:

@@ -55,6 +55,7 @@ class DirectCall(BandCall):
     weights_dtype: str
     fidelity: str
     instructions: int  # of the activation, per 32 values
+    early_pages: int = 0  # of its weights, that the layer before it brings
 
     @property
     def geometry(self) -> Geometry:
@@ -142,7 +143,7 @@ class DirectCall(BandCall):
     @property
     def ones(self) -> int:
         """The bytes that begin the weights: what the bias is multiplied by. Packed strips begin with their own."""
-        return (self.bias and not self.packed) * min(self.frame.positions, BLOCK) * STRIP_ROW
+        return (self.bias and not self.packed) * BLOCK * STRIP_ROW
 
     @property
     def stream(self) -> int:
@@ -158,6 +159,16 @@ class DirectCall(BandCall):
     def pages(self) -> tuple[int, int]:
         count = parts(self.stream, _LARGEST_PAGE)
         return count, round_up(parts(self.stream, count), 32)
+
+    @property
+    def page_clocks(self) -> float:
+        """What a page of weights takes to arrive."""
+        return self.pages[1] / (_TO_ALL if self.grid.across == 1 else _TO_A_COLUMN)
+
+    @property
+    def late_clocks(self) -> float:
+        """What the weights take that do not come early."""
+        return max(self.pages[0] - self.early_pages, 0) * self.page_clocks
 
     @property
     def strip_tiles(self) -> int:
@@ -177,7 +188,8 @@ class DirectCall(BandCall):
         strips = round_up(self.strip_planes * self.plane * self.strip_row, 32) if self.packed else strips
         gathered = round_up(max(last.gathered + last.stride * last.length, overrun - strips) + 32, 32)
         results = round_up(self.frame.positions, TILE) * 2 * TILE * self.row_tiles * self.spread[0]
-        return *band_buffers(self.bands.number, gathered, results), (1, strips), self.pages
+        weights = (1, STRIP_ROW) if self.early_pages else self.pages  # Early weights lie in a tensor.
+        return *band_buffers(self.bands.number, gathered, results), (1, strips), weights
 
     @property
     def possible(self) -> bool:
@@ -226,10 +238,10 @@ class DirectCall(BandCall):
         # The first band needs all the weights, and its last blocks of channels cannot begin without theirs.
         first_band = products + unpacking + each_band["instructions"]
         overlapped = first_band * (1 - 1 / self.channel_blocks) + sum(whole if positions >= BLOCK else rest)
-        arrival = self.stream / (_TO_ALL if grid.across == 1 else _TO_A_COLUMN)
         return "direct_conv", {
             **movers_work(bands, gathered, scattered),
             **{key: count * bands.number for key, count in each_band.items()},
-            "weight_wait": max(arrival - overlapped - self.strip_tiles * BLOCK * STRIP_ROW / _UNPACKERS, 0),
-            "stored_bytes": self.stream * self.streams,
+            "weight_wait": max(self.late_clocks - overlapped - self.strip_tiles * BLOCK * STRIP_ROW / _UNPACKERS, 0),
+            "late_start": not self.early_pages,
+            "stored_bytes": self.late_clocks / self.page_clocks * self.pages[1] * self.streams,
         }

@@ -14,14 +14,14 @@ constexpr uint32_t BFLOAT8 = static_cast<uint32_t>(DataFormat::Bfp8_b), BFLOAT16
 
 #ifdef TRISC_UNPACK
 namespace unpacking {
-uint32_t weights, strips;         // their addresses
-uint32_t awaited, arrived = 0;       // the lengths of the weights that are needed so far, and that are known to be there
+uint32_t weights, strips;          // their addresses
+uint32_t early, arrived, awaited;  // lengths of weights: that came before the program, that are here, that are needed
 volatile uint32_t* pages_arrived;
 
 // The first blocks start while later weights are still on their way.
 ALWI void await_weights(uint32_t tiles) {
     if (arrived >= STREAM) return;
-    for (awaited += tiles * WEIGHT_TILE; arrived < awaited && arrived < STREAM;) arrived = *pages_arrived * PAGE;
+    for (awaited += tiles * WEIGHT_TILE; arrived < awaited && arrived < STREAM;) arrived = early + *pages_arrived * PAGE;
 }
 ALWI void format_b(uint32_t format) {
     TTI_STALLWAIT(p_stall::STALL_CFG, p_stall::UNPACK1);
@@ -35,9 +35,12 @@ ALWI void count_b(uint32_t plane, uint32_t row) {
     TT_SETADC(p_setadc::UNP_B, p_setadc::CH_1, p_setadc::SET_X, (row + ROWS) * FACE - 1);
     TT_SETADC(p_setadc::UNP_B, p_setadc::CH_0, p_setadc::SET_Y, plane);
 }
-ALWI void begin_strips() {
-    weights = get_local_cb_interface(WEIGHTS).fifo_rd_ptr - HEADER;
+ALWI void find_buffers() {
+    weights = (argument(EARLY_WEIGHTS) ? argument(EARLY_WEIGHTS) / 16 : get_local_cb_interface(WEIGHTS).fifo_rd_ptr) - HEADER;
     strips = get_local_cb_interface(STRIPS).fifo_rd_ptr - HEADER;
+    early = arrived = argument(EARLY_PAGES) * PAGE;
+}
+ALWI void begin_strips() {
     rows_per_unpack<p_setadc::UNP_A, BLOCK>();
     if constexpr (PACKED) format_b(BFLOAT16);
     feed_zeros();

@@ -49,7 +49,8 @@ class DirectPoolKernel(BandKernel):
         share, pitch = share_of(op.shape, grid.down), 2 * TILE * parts(op.shape.c, TILE * grid.across)
         bands = Bands(geometry_of(op, machine.graph[op.inputs[0]].shape), share, share, repeats_edge=True)
         whole, room = PoolCall(bands, grid, target, inputs[0].placement, result.placement, pitch), target.l1_bytes - machine.depth
-        pool, buffers, priced = best_banding(whole, room, room - machine.for_weights)
+        chosen = best_banding(whole, room, room - machine.for_weights)
+        pool = chosen.call
 
         def write(builder: Builder) -> RunDirectPool:
             return RunDirectPool(
@@ -69,7 +70,7 @@ class DirectPoolKernel(BandKernel):
                 compute_source=builder.source(compute_kernel(pool)),
             )
 
-        machine.launch(priced, buffers)
+        machine.launch(chosen.priced, chosen.buffers, chosen.spare_clocks())
         machine.emit(write)
         return result
 
