@@ -1,12 +1,11 @@
 import os
 import subprocess
-import sys
-import sysconfig
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from ttport.common import toolchain
 from ttport.common.device.opening import Opening
 from ttport.common.hardware.targets import TARGETS
 
@@ -42,10 +41,11 @@ def mixed():
 
 @pytest.fixture
 def without_ttport(tmp_path):
-    """Runs Python on the simulator. It has the installed packages, but not the hook that finds ttport."""
-    packages = tmp_path / "packages"
+    """Runs ttnn's Python on the simulator. It has the installed packages, but not a hook that finds ttport."""
+    python, packages = toolchain.ttnn_python(), tmp_path / "packages"
     packages.mkdir()
-    for entry in os.scandir(sysconfig.get_path("purelib")):
+    asked = [python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
+    for entry in os.scandir(subprocess.check_output(asked, text=True).strip()):
         if "ttport" not in entry.name:
             (packages / entry.name).symlink_to(entry.path)
 
@@ -54,7 +54,7 @@ def without_ttport(tmp_path):
         needed["TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE"] = None  # the script's own business
         variables = {**os.environ, **needed, "PYTHONPATH": str(packages)}
         variables = {key: value for key, value in variables.items() if value is not None}
-        command = [sys.executable, "-S", *map(str, arguments)]
+        command = [python, "-S", *map(str, arguments)]
         return subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True, timeout=900)
 
     assert "No module named 'ttport'" in run("-c", "import ttport").stderr

@@ -67,9 +67,9 @@ def test_the_kernels_are_those_of_the_network(ported, name, tmp_path):
 @pytest.mark.simulator
 @pytest.mark.parametrize("name", CALLS)
 def test_it_passes_without_ttport(ported, name, tmp_path, without_ttport):
-    result = without_ttport("-m", "pytest", "-s", write_reproduction(ported, name, tmp_path / "report"))
+    result = without_ttport(write_reproduction(ported, name, tmp_path / "report"))
     print(*re.findall(r"\w+: PCC.*", result.stdout))
-    assert "1 passed" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0 and "PCC" in result.stdout, result.stdout + result.stderr
 
 
 @pytest.mark.simulator
