@@ -17,22 +17,23 @@ class Headline(NamedTuple):
     model: str
     size: str
     preset: str
-    their_clocks: int
+    their_clocks: dict[str, int]  # by the kind of simulator
     their_fps: str
 
 
 HEADLINES = (
-    Headline("unet", "480x640", "accurate", 2_295_678, "206"),
-    Headline("yolov4", "320x320", "accurate", 2_521_793, "none"),
-    Headline("yolov4", "320x320", "fast", 1_829_376, "185"),
-    Headline("yolov4", "640x640", "fast", 3_807_006, "102 to 114"),
+    Headline("unet", "480x640", "accurate", {"lock-step": 2_295_678, "timed": 4_596_310}, "206"),
+    Headline("yolov4", "320x320", "accurate", {"lock-step": 2_521_793, "timed": 4_000_519}, "none"),
+    Headline("yolov4", "320x320", "fast", {"lock-step": 1_829_376, "timed": 4_000_519}, "166 end to end"),
+    Headline("yolov4", "640x640", "fast", {"lock-step": 3_807_006, "timed": 7_508_330}, "114"),
 )
 
 _LABELS = {
     "fps": "Device frames per second, measured: {:,.1f}",
     "end_to_end_fps": "End-to-end frames per second, measured: {:,.1f}",
     "latency_ms": "Latency in ms: median {0[p50]:.2f}, 90% {0[p90]:.2f}, 99% {0[p99]:.2f}",
-    "clocks": "Lock-step simulator clocks per frame: {:,}",
+    "clocks": "Simulator clocks per frame: {:,}",
+    "clock": "The simulator is {}.",
     "estimated_fps": "Estimated frames per second (cost model, not measured): {:,.0f}",
     "note": "{}",
     "programs": "Programs per pass: {}",
@@ -88,26 +89,26 @@ def _show(result: dict[str, Any], count: int) -> None:
     print(f"{result['model']} on {result['inputs']}. Backend: {result['backend']}. Target: {result['target']}.")
     print("\n".join(label.format(result[key]) for key, label in _LABELS.items() if key in result))
     if count and (layers := result.get("layers")):
-        (unit,) = layers[0].keys() - {"name"}
+        (unit,) = layers[0].keys() - {"name", "bound"}
         total, slowest = sum(layer[unit] for layer in layers), sorted(layers, key=lambda layer: -layer[unit])[:count]
-        rows = [(layer["name"], f"{layer[unit]:,.0f}", f"{layer[unit] / total:.1%}") for layer in slowest]
-        print_table(("Slowest layers", unit.replace("_", " "), "share"), rows)
+        rows = [(x["name"], f"{x[unit]:,.0f}", f"{x[unit] / total:.1%}", x.get("bound", "")) for x in slowest]
+        print_table(("Slowest layers", unit.replace("_", " "), "share", "bound, by the cost model"), rows)
 
 
 def _show_all(results: list[dict[str, Any]]) -> None:
     from .tables import print_table
 
     keys = [key for key in ("fps", "end_to_end_fps", "clocks", "estimated_fps", "dram_bytes") if key in results[0]]
-    counted = "clocks" in keys
+    clock = results[0].get("clock")
     rows = [
         (
             f"{row.model} {row.size} {row.preset}",
             *(f"{result[key]:,.0f}" for key in keys),
             f"{result['output_pcc']:.5f}",
-            f"{row.their_clocks:,} ({row.their_clocks / result['clocks']:.2f}x)" if counted else row.their_fps,
+            f"{row.their_clocks[clock]:,} ({row.their_clocks[clock] / result['clocks']:.2f}x)" if clock else row.their_fps,
         )
         for row, result in zip(HEADLINES, results, strict=True)
     ]
-    theirs = "Tenstorrent's clocks" if counted else "Tenstorrent's published n150 fps"
+    theirs = f"Tenstorrent's {clock} clocks" if clock else "Tenstorrent's published n150 fps"
     print(f"Backend: {results[0]['backend']}. Target: {results[0]['target']}. {results[0].get('note', '')}")
     print_table(("Network", *keys, "worst output PCC", theirs), rows)

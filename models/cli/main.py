@@ -19,6 +19,7 @@ COMMANDS = (
     "bench",
     "eval",
     "train",
+    "calibrate",
     "selftest",
     "doctor",
     "setup",

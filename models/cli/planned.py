@@ -6,11 +6,12 @@ from ..common.device.client import Worker
 from ..common.device.executor import as_arrays
 from ..common.device.opening import Opening
 from ..common.errors import TtportError
+from ..common.machine.cost import bound
 from ..common.planner.search import Choice
 from ..common.port import Ported
 from .tables import print_table
 
-_HEADINGS = ("Kind", "Shard", "Cores", "act_block_h", "DRAM slices", "L1 peak", "Programs", "Estimated us")
+_HEADINGS = ("Kind", "Shard", "Cores", "act_block_h", "DRAM slices", "L1 peak", "Programs", "Estimated us", "Bound")
 
 
 def _cells(ported: Ported, choices: Sequence[Choice]) -> dict[str, tuple[object, ...]]:
@@ -20,7 +21,7 @@ def _cells(ported: Ported, choices: Sequence[Choice]) -> dict[str, tuple[object,
         op, row, cost = choice.job.op, choice.row, choice.cost
         kind = f"{op.kind} ({kernel})" if (kernel := ported.planning.rows[op.name].kernel) else op.kind
         numbers = (row.grid, row.act_block_h or "", row.slices or "", f"{choice.peak:,}", cost.programs)
-        cells[op.name] = (kind, row.shard, *numbers, f"{1e6 * cost.seconds:.1f}")
+        cells[op.name] = (kind, row.shard, *numbers, f"{1e6 * cost.seconds:.1f}", bound(choice.works, ported.target))
     return cells
 
 

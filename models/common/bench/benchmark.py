@@ -12,6 +12,7 @@ from ..device.executor import as_arrays
 from ..errors import CheckFailed, InputError
 from ..executor import Feed
 from ..graph.graph import Graph
+from ..machine.cost import bound
 from ..metrics import pcc
 from ..port import Ported
 from .measure import NOT_LOCK_STEP, timed
@@ -53,7 +54,7 @@ def _on_device(ported: Ported, worker: Worker, graph: Graph, repeats: int) -> Re
         layers = [{"name": name, "microseconds": 1e6 * spent} for name, spent in timing.layers.items()]
         return {"fps": images * ported.target.chips / timing.total, **result, "layers": layers}
     layers = [{"name": name, "clocks": spent} for name, spent in timing.layers.items()]
-    return {"clocks": round(timing.total / images), **result, "layers": layers}
+    return {"clocks": round(timing.total / images), "clock": timing.clock, **result, "layers": layers}
 
 
 def end_to_end(ported: Ported, repeats: int) -> Result:
@@ -82,6 +83,9 @@ def benchmark(ported: Ported, repeats: int) -> Result:
             {"name": choice.job.op.name, "estimated_microseconds": 1e6 * choice.cost.seconds}
             for choice in ported.planning.choices
         ]
+    bounds = {choice.job.op.name: bound(choice.works, ported.target) for choice in ported.planning.choices}
+    for layer in result.get("layers", ()):
+        layer["bound"] = bounds[layer["name"]]
     return {
         "backend": ported.backend,
         "target": ported.target.name,

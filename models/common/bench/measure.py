@@ -20,6 +20,7 @@ class Timing(NamedTuple):
     total: float | None  # None on a simulator that is not lock-step
     layers: dict[str, float]
     outputs: Feed  # of the pass that was timed
+    clock: str | None = None  # of a simulator: lock-step or timed
 
 
 def timed(worker: Worker, feed: Feed, repeats: int) -> Timing:
@@ -32,15 +33,18 @@ def timed(worker: Worker, feed: Feed, repeats: int) -> Timing:
         return Timing(seconds, worker.probe("layer_seconds", _LAYER_REPEATS), as_tensors(outputs))
     layers, outputs = worker.probe("layer_clocks", arrays)
     outputs = as_tensors(outputs)
-    return Timing(sum(layers.values()), layers, outputs) if worker.probe("is_lock_step") else Timing(None, {}, outputs)
+    clock = worker.probe("clock_kind")
+    return Timing(sum(layers.values()), layers, outputs, clock) if clock else Timing(None, {}, outputs)
 
 
-def layer_times(ported: Ported, choices: tuple[Choice, ...], repeats: int) -> dict[str, float]:
+def layer_times(ported: Ported, choices: tuple[Choice, ...], repeats: int, only_real_time: bool = False) -> dict[str, float]:
     """Of `ported`'s network under another schedule."""
     with Worker(ported.opening()) as worker:
         worker.load(ported.lowered(choices))
         timing = timed(worker, ported.graph.feed(ported.example_inputs), repeats)
     if timing.total is None:
         raise InputError(NOT_LOCK_STEP)
+    if only_real_time and timing.clock == "lock-step":
+        raise InputError("This simulator moves data in no time, so its clocks say little of a chip. Use a timed one.")
     # Timing a layer by itself adds the host's launches, so only the layers' shares are taken from that.
     return {name: spent * timing.total / sum(timing.layers.values()) for name, spent in timing.layers.items()}

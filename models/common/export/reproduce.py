@@ -48,7 +48,7 @@ def _lower_alone(ported: Subject, name: str) -> tuple[Program, list[str]]:
     graph, rows = ported.graph, ported.planning.plan().layers
     network, choices = Machine(graph, rows, ported.target, MOVERS), iter(ported.planning.choices)
     while (choice := next(choices)).job.op.name != name:
-        network.run(choice.job, choice.spill)
+        network.run(choice.job, choice.spill, choice.prefetch)
     op = choice.job.op
     lowering = _Alone(op, network)
     lowering.run(choice.job)

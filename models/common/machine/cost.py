@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
@@ -104,7 +104,8 @@ def _parts(work: Work, target: Target) -> dict[str, dict[str, float]]:
     }
 
 
-def overlapped(serial: float, lanes: Iterable[float]) -> float:
+def overlapped(serial: Any, lanes: Iterable[Any]) -> Any:
+    """Of numbers, or of arrays."""
     return serial + sum(time**_OVERLAP for time in lanes) ** (1 / _OVERLAP)
 
 

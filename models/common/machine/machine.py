@@ -121,7 +121,7 @@ class Machine(Memory):
         then = Memory()
         then.in_l1, then.serial = list(self.carrier.in_l1), self.serial
         buffer = then.reserve(tensor, placement.grid.down * placement.height, placement)
-        if (needed := then.depth + self.carrier.circular_buffers) > self.target.l1_bytes:
+        if (needed := then.depth + self.carrier.circular_buffers) > self.target.l1_bytes - self.for_weights:
             return None
         self.peak, self.serial = max(self.peak, needed), then.serial
         self.in_l1 = sorted([*self.in_l1, buffer], key=lambda held: held.depth)

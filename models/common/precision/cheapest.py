@@ -42,6 +42,7 @@ _LADDER = [
         ("bfloat8_b", "bfloat4_b", "LoFi", "packer"),
     )
 ]
+_LADDER[0] |= Row(input_dtype="bfloat16")
 
 
 class Option(NamedTuple):

@@ -24,6 +24,7 @@ FIRST: tuple[Rewrite, ...] = (
     legal.fold_constants,
     folding.fold_select_into_producer,
     folding.fold_select_into_user,
+    folding.fold_scale_into_exp,
     legal.select_as_conv,
     legal.split_wide_conv,
 )

@@ -76,3 +76,19 @@ def fold_select_into_user(graph: Graph, op: Op) -> list[Op] | None:
     weight = torch.zeros(op.shape.c, channels + 1, *op.kernel)
     weight.index_add_(1, torch.tensor(select.channels) % (channels + 1), op.dense_weight())
     return [merged(op, select, inputs=select.inputs, weight=weight[:, :channels].contiguous(), groups=1)]
+
+
+def fold_scale_into_exp(graph: Graph, op: Op) -> list[Op] | None:
+    """A positive factor for each channel of a conv's exponential, such as a box's anchor, goes into the conv's bias."""
+    if not isinstance(op, Map) or op.steps != (Step("mul"),):
+        return None
+    power, factor = (graph[name] for name in op.inputs)
+    if not isinstance(power, Map) or power.steps != (Step("exp"),) or not isinstance(factor, Constant):
+        return None
+    conv, scale = graph[power.inputs[0]], factor.value[:1, :, :1, :1]
+    if not isinstance(conv, Conv) or conv.relu or not (graph.used_once(conv.name) and graph.used_once(power.name)):
+        return None
+    if not ((factor.value == scale).all() and scale.log().isfinite().all()):
+        return None
+    bias = scale.log().flatten() + (0 if conv.bias is None else conv.bias)
+    return [replace(conv, bias=bias, copies=False), merged(op, power, inputs=(conv.name,), steps=power.steps)]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import ttnn
 
@@ -15,6 +16,16 @@ _PROBE = f"""
 #include "api/compute/common.h"
 void kernel_main() {{ for (int i = 0; i < {_PROBE_INSTRUCTIONS // 100}; ++i) {{ {"TTI_NOP; " * 100} }} }}
 """
+_READS, _READ_BYTES = 16, 8192
+_READING_PROBE = f"""
+#include "api/dataflow/dataflow_api.h"
+void kernel_main() {{
+    const uint32_t own = get_write_ptr(0);
+    for (int i = 0; i < {_READS}; ++i) noc_async_read(get_noc_addr(own), own + {_READ_BYTES}, {_READ_BYTES});
+    noc_async_read_barrier();
+}}
+"""
+_FASTEST_NOC = 64  # bytes a clock
 
 
 def _clock(device: ttnn.MeshDevice) -> int:
@@ -29,11 +40,17 @@ def _clocks(device: ttnn.MeshDevice, work: Callable[[], object]) -> int:
     return (_clock(device) - start) % 2**32
 
 
-def is_lock_step(runner: Runner, mesh: ttnn.MeshDevice) -> bool:
-    """A simulator that lets a busy core run ahead of the clock issues more than one instruction per clock."""
+def clock_kind(runner: Runner, mesh: ttnn.MeshDevice) -> str | None:
+    """What the simulator's clock counts: "timed" if moving data takes time, else "lock-step".
+
+    None for one that lets a busy core run ahead of the clock, and so issues more than one instruction per clock.
+    """
     tensor = ttnn.allocate_tensor_on_device(ttnn.Shape([32, 32]), ttnn.bfloat16, ttnn.TILE_LAYOUT, mesh)
-    compute = kernel(_PROBE, ttnn.ComputeConfigDescriptor(), [])
-    return _clocks(mesh, lambda: launch([tensor, tensor], core_set(1, 1), compute=compute)) >= _PROBE_INSTRUCTIONS
+    run = partial(launch, [tensor, tensor], core_set(1, 1), buffers=[(2, _READ_BYTES, ttnn.bfloat16)])
+    if _clocks(mesh, partial(run, compute=kernel(_PROBE, ttnn.ComputeConfigDescriptor(), []))) < _PROBE_INSTRUCTIONS:
+        return None
+    reading = _clocks(mesh, partial(run, [kernel(_READING_PROBE, ttnn.ReaderConfigDescriptor(), [])]))
+    return "timed" if reading >= _READS * _READ_BYTES / _FASTEST_NOC else "lock-step"
 
 
 def layer_clocks(runner: Runner, mesh: ttnn.MeshDevice, feed: Arrays) -> tuple[dict[str, int], Arrays]:

@@ -1,6 +1,6 @@
 """One run of a kernel that works in bands: the launch, and the movers' part of it on the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,10 @@ def band_buffers(bands: int, gathered: int, results: int, ahead: bool = False) -
     slots = min(bands, 2)
     inputs = slots if ahead else 1
     return (inputs, gathered), (slots, results), (1, MOVERS * SCRATCH_BYTES), (inputs, _SIGNAL), (slots, _SIGNAL)
+
+
+def buffer_formats(buffers: Buffers, others: Mapping[int, str]) -> tuple[str, ...]:
+    return tuple(others.get(number, "bfloat16") for number in range(len(buffers)))
 
 
 @dataclass(frozen=True, kw_only=True)

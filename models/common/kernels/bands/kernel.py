@@ -50,7 +50,8 @@ class BandKernel(Kernel):
         op, computed = job.op, self.computed(job.op)
         held = {name: self._as_rows(machine, job, name) for name in dict.fromkeys(op.inputs)}
         height = share_of(computed, job.grid.down) * op.shape.pixels // computed.pixels
-        shards = sharded(job.grid, op.shape.pixels, op.shape.c, "row_major")._replace(height=height)
+        shards = sharded(job.grid, op.shape.pixels, op.shape.c, "row_major", machine.dtypes[op.name])
+        shards = shards._replace(height=height)
         # What only the host reads goes straight to DRAM, while later bands are computed.
         to_dram = job.keys["slices"] or (op.name in machine.graph.outputs and not machine.graph.users[op.name])
         result = self.launch(machine, job, [held[name] for name in op.inputs], None if to_dram else shards)

@@ -137,8 +137,8 @@ ALWI void use_rows() {
     llk_init_packer_dest_offset_registers<PackMode::Untilize>(RESULTS);
 }
 ALWI void use_tiles() {
-    llk_init_packer_dest_offset_registers<PackMode::Default>(RESULTS);
-    llk_pack_init(RESULTS);
+    llk_init_packer_dest_offset_registers<PackMode::Default>(GATHERED);
+    llk_pack_init(GATHERED);
 }
 ALWI void reserve_results() { cb_reserve_back(RESULTS, 1), cb_reserve_back(ALSO_RESULTS, 1); }
 ALWI void push_results() { cb_push_back(RESULTS, 1), cb_push_back(ALSO_RESULTS, 1); }
@@ -146,9 +146,10 @@ ALWI void push_results() { cb_push_back(RESULTS, 1), cb_push_back(ALSO_RESULTS, 
 // The results are planes of whole tiles, which the blocks of `channels` go through in turn.
 template <uint32_t ROWS>
 ALWI void write_block(uint32_t position, uint32_t channels) {
-    constexpr uint32_t PER_PLANE = ROW_TILES / BLOCK_TILES, PITCH = ROW_TILES * 2 * ROW, PLANE = (POSITIONS + 31) / 32 * 32;
+    constexpr uint32_t PER_PLANE = ROW_TILES / BLOCK_TILES, TILE_WIDTH = 2 * ROW << WIDE, PITCH = ROW_TILES * TILE_WIDTH;
+    constexpr uint32_t PLANE = (POSITIONS + 31) / 32 * 32;
     const uint32_t pixel = PLANES > 1 ? channels / PER_PLANE * PLANE + position : position;
-    const uint32_t across = (PLANES > 1 ? channels % PER_PLANE : channels) * BLOCK_TILES * 2 * ROW;
+    const uint32_t across = (PLANES > 1 ? channels % PER_PLANE : channels) * BLOCK_TILES * TILE_WIDTH;
     const uint32_t corner = get_local_cb_interface(RESULTS).fifo_wr_ptr - HEADER + pixel * PITCH + across;
     tile_regs_wait();
     for (uint32_t row = 0; row < ROWS; row += 32) {

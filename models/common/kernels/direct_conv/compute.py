@@ -19,6 +19,7 @@ class Sizes(NamedTuple):
     columns: int  # of the chip's cores
     positions: int  # of a band
     planes: int  # of the results
+    wide: int  # whether they are float32
     row_tiles: int  # of each position there
     block_tiles: int  # of those, in one block
     strip_tiles: int  # blocks of 64 positions in all the strips
@@ -80,6 +81,7 @@ def compute_of(op: Conv, call: DirectCall, approximate: bool) -> Compute:
         columns=call.target.columns,
         positions=call.frame.positions,
         planes=call.spread[0],
+        wide=int(call.result.dtype == "float32"),
         row_tiles=call.row_tiles,
         block_tiles=call.block_tiles,
         strip_tiles=call.strip_tiles,

@@ -3,7 +3,7 @@
 import math
 
 from ...graph.graph import Graph
-from ...graph.ops import Concat, Conv, Map, Op, Shuffle, Step
+from ...graph.ops import Concat, Constant, Conv, Map, Op, Shuffle, Step
 from ...machine.placement import TILE
 from ...rewrites.folding import merged
 
@@ -25,6 +25,10 @@ def fuse_activation(graph: Graph, op: Op) -> list[Op] | None:
         return None
     steps = op.steps[:-1] if op.steps[-1] == Step("relu") else op.steps
     if len(op.inputs) == 2 and steps[-1:] != (Step("add"),):
+        return None
+    # A residual is added in bfloat16, which must not cost a constant, such as a grid of coordinates, its precision.
+    constants = (source.value for source in (graph[name] for name in op.inputs) if isinstance(source, Constant))
+    if any((value.bfloat16() != value).any() for value in constants):
         return None
     later_first = sorted(op.inputs, key=lambda name: -graph.ops.index(graph[name]))
     for name in later_first if steps == (Step("add"),) else op.inputs[:1]:

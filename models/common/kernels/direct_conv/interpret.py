@@ -91,12 +91,13 @@ class Arithmetic:
             # The multiplier gives zero for a zero weight, whatever the other operand is.
             used = weights.ne(0).any(2, keepdim=True).float()
             spoilt = spoilt + torch.einsum("dapk,ako->dapo", self._operand(unwritten, *place), used)
-        sums = emulated_steps(self.compute.activation, Row(approximate=self.compute.approximate), True, sums)
+        row = Row(dtype="float32" if sizes.wide else "bfloat16", approximate=self.compute.approximate)
+        sums = emulated_steps(self.compute.activation, row, True, sums)
         if sizes.residual:
             place = (sizes.residual, 2 * sizes.row_tiles, sizes.positions)
             sums, spoilt = sums + self._operand(strips, *place), spoilt + self._operand(unwritten, *place)
         sums = sums.relu() if sizes.relu else sums
-        return cells(self._in_planes(sums), self._in_planes((spoilt == 0).expand_as(sums)), "bfloat16")
+        return cells(self._in_planes(sums), self._in_planes((spoilt == 0).expand_as(sums)), str(row.dtype))
 
     def _in_planes(self, results: Tensor) -> Tensor:
         """As the packer writes [down, across, position, channel]: plane by plane, each of whole tiles."""

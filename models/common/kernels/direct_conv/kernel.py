@@ -25,7 +25,7 @@ from ..activations.emulation import emulated_steps
 from ..activations.functions import activation_keys, function
 from ..bands.choosing import banding, best_banding, share_of
 from ..bands.frame import Bands
-from ..bands.instruction import WEIGHTS
+from ..bands.instruction import RESULTS, WEIGHTS, buffer_formats
 from ..bands.kernel import BandKernel
 from ..bands.streams import Stream
 from ..sources import data_kernel
@@ -93,7 +93,7 @@ def _instruction(
         inputs=tuple(map(variable, inputs)),
         table=builder.read(builder.store(table(conv, op.shape.w), is_table=True)),
         weights=weights,
-        formats=("bfloat16",) * WEIGHTS + (conv.weights_dtype,),
+        formats=buffer_formats(conv.circular_buffers, {RESULTS: conv.result.dtype, WEIGHTS: conv.weights_dtype}),
         grid=conv.grid,
         columns=conv.target.columns,
         bands=conv.bands.number,
@@ -113,6 +113,7 @@ class DirectConvKernel(BandKernel):
     name = "conv"
     ops = (Conv,)
     allowed: ClassVar = BandKernel.allowed | {
+        "dtype": ("bfloat16", "float32"),
         "weights_dtype": ("bfloat8_b", "bfloat16"),
         "accumulate": ("fp32",),
         "fold": (),
@@ -159,9 +160,9 @@ class DirectConvKernel(BandKernel):
         share, sources = share_of(self.computed(op), job.grid.down), [x.placement for x in inputs[: len(op.sources)]]
         if op.pointwise:
             geometry = geometry._replace(images=1, size=(1, geometry.pixels_in))
-        placement = seen = shards or machine.dram_placement(op.name, "bfloat16")
+        placement = seen = shards or machine.dram_placement(op.name, machine.dtypes[op.name])
         if (fold := 1 if shards else _fold(machine, op, math.gcd(share, row.act_block_h or 0))) > 1:
-            placement, geometry = in_dram(op.shape, TILE // fold, "bfloat16"), geometry.folded(fold)
+            placement, geometry = in_dram(op.shape, TILE // fold, placement.dtype), geometry.folded(fold)
             seen = placement._replace(height=placement.height // fold, width=TILE)
         whole = DirectCall(
             bands=Bands(geometry, share // fold, share // fold, even=any(x.width < FACE for x in sources)),

@@ -76,6 +76,11 @@ class DirectCall(BandCall):
         return FACE + 1 if self.packed else STRIP_ROW
 
     @property
+    def result_pitch(self) -> int:
+        """The bytes of `width`."""
+        return self.result._replace(width=self.width).pitch
+
+    @property
     def row_tiles(self) -> int:
         """Of each position, in each of the result's planes. There is a plane for each row that a pixel spreads over."""
         return self.width * self.spread[1] // TILE
@@ -187,7 +192,7 @@ class DirectCall(BandCall):
         strips = round_up(last.start + (last.strips * last.length + BLOCK) * STRIP_ROW, 32)
         strips = round_up(self.strip_planes * self.plane * self.strip_row, 32) if self.packed else strips
         gathered = round_up(max(last.gathered + last.stride * last.length, overrun - strips) + 32, 32)
-        results = round_up(self.frame.positions, TILE) * 2 * TILE * self.row_tiles * self.spread[0]
+        results = round_up(self.frame.positions, TILE) * self.result_pitch * self.spread[0] * self.spread[1]
         weights = (1, STRIP_ROW) if self.early_pages else self.pages  # Early weights lie in a tensor.
         return *band_buffers(self.bands.number, gathered, results), (1, strips), weights
 
@@ -224,7 +229,7 @@ class DirectCall(BandCall):
         gathered = sum((gathering(bands, grid, x, x.pitch, x.grid.across, target) for x in self.sources), Counter())
         if self.residual:
             gathered += moving_own(bands, grid, self.residual, 2 * self.width, target)
-        scattered = moving_own(bands, grid, self.result, 2 * self.width, target, self.spread[0] * self.spread[1])
+        scattered = moving_own(bands, grid, self.result, self.result_pitch, target, self.spread[0] * self.spread[1])
         each_band = {
             "strip_tiles": self.strip_tiles,
             "products": products,

@@ -210,7 +210,8 @@ ALWI void write_ones() {
 }
 ALWI void begin_strips() {
     next_tile = 0;
-    if constexpr (PACKED) packer::reconfig_packer_data_format<true>(BFLOAT8, BFLOAT8);
+    constexpr uint32_t FORMAT = PACKED ? BFLOAT8 : BFLOAT16;
+    if constexpr (PACKED || WIDE) packer::reconfig_packer_data_format<true>(FORMAT, FORMAT);
 }
 // Each packer writes one face: its exponents at its address, and its mantissas a "section" further on.
 ALWI void aim_at(uint32_t row) {
@@ -250,7 +251,7 @@ ALWI void write_strips() {
 ALWI void end_strips() {
     if constexpr (STRIP_TILES % TILES_IN_DST) tile_regs_release();
     cb_push_back(STRIPS, 1);
-    if constexpr (PACKED) packer::reconfig_packer_data_format<true>(pack_src_format[RESULTS], pack_dst_format[RESULTS]);
+    if constexpr (PACKED || WIDE) packer::reconfig_packer_data_format<true>(pack_src_format[RESULTS], pack_dst_format[RESULTS]);
     use_rows();
     if constexpr (RELU) pack_relu_config(ReluConfig::zero());
     reserve_results();

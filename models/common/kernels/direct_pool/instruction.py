@@ -20,6 +20,7 @@ def compute_kernel(call: PoolCall) -> str:
         "columns": call.target.columns,
         "positions": frame_of(call.bands).positions,
         "planes": 1,
+        "wide": 0,
         "row_tiles": call.pitch // (2 * TILE),
         "block_tiles": 1,
         "stride": call.stride // WORD,

@@ -15,6 +15,7 @@ from ...plans.rows import Row
 from ...program.builder import Builder, variable
 from ..bands.choosing import best_banding, share_of
 from ..bands.frame import Bands, frame_of
+from ..bands.instruction import buffer_formats
 from ..bands.kernel import BandKernel
 from ..sources import data_kernel
 from . import selftest
@@ -57,7 +58,7 @@ class DirectPoolKernel(BandKernel):
                 writes=variable(result),
                 inputs=(variable(inputs[0]),),
                 table=builder.read(builder.store(pool.table(), is_table=True)),
-                formats=("bfloat16",) * len(pool.circular_buffers),
+                formats=buffer_formats(pool.circular_buffers, {}),
                 grid=grid,
                 columns=target.columns,
                 bands=pool.bands.number,
