@@ -105,7 +105,9 @@ def _show_all(results: list[dict[str, Any]]) -> None:
             f"{row.model} {row.size} {row.preset}",
             *(f"{result[key]:,.0f}" for key in keys),
             f"{result['output_pcc']:.5f}",
-            f"{row.their_clocks[clock]:,} ({row.their_clocks[clock] / result['clocks']:.2f}x)" if clock else row.their_fps,
+            f"{row.their_clocks[clock]:,} ({row.their_clocks[clock] / result['clocks']:.2f}x)"
+            if clock
+            else row.their_fps,
         )
         for row, result in zip(HEADLINES, results, strict=True)
     ]

@@ -32,7 +32,9 @@ def command(
 
     samples: list[Sample] = []
     for model, prefer in [(model, None) for model in models] if models else _USUAL:
-        ported = load_network(model, shape_only(model, None), size, batch).port(replace(settings, replan=True, min_pcc=None))
+        ported = load_network(model, shape_only(model, None), size, batch).port(
+            replace(settings, replan=True, min_pcc=None)
+        )
         if ported.backend not in ("card", "simulator"):
             raise InputError(f"The {ported.backend} backend times nothing. Choose card or simulator.")
         target = ported.target
@@ -44,7 +46,7 @@ def command(
     result = fit(shipped_rates(), samples, target)
     write_rates(result.rates, path := calibrated_file(target.arch))
     print(
-        f"Backend: {ported.backend}. Fitted to {result.fitted} distinct layers. On {len(result.after)} others the median "
-        f"error went from {np.median(result.before):.1%} to {np.median(result.after):.1%}."
+        f"Backend: {ported.backend}. Fitted to {result.fitted} distinct layers. On {len(result.after)} others the "
+        f"median error went from {np.median(result.before):.1%} to {np.median(result.after):.1%}."
     )
     print(f"Plans and estimates for this chip now use {path}. Delete it to go back to the shipped rates.")

@@ -5,7 +5,6 @@ import torch
 from torch import nn
 from ttport import port
 from ttport.common.errors import DoesNotFitError
-from ttport.common.machine.cost import price
 from ttport.common.planner import planning
 from ttport.common.planner.search import schedule
 from ttport.common.planner.tuning import fastest_measured
@@ -20,7 +19,7 @@ def unet():
 
 
 def total(choices, target):
-    return sum(price(choice.cost, target) for choice in choices)
+    return sum(choice.cost.seconds for choice in choices)
 
 
 @pytest.mark.parametrize("shard", ["height", "block"])

@@ -40,13 +40,14 @@ def test_each_case_is_exact_in_the_devices_formats_and_runs_its_kernel(kernel, o
     case = run.tested_kernels()[kernel].make_case(torch.Generator().manual_seed(0))
     ported = port(case.module, case.frames[0], backend=on, overrides=case.overrides, min_pcc=None)
     launched = {type(line.instruction).__name__ for line in ported.program.frame if line.instruction.writes}
-    assert launched == {"RunCopy", {"copy": "RunCopy", "map": "RunMap", "conv": "RunDirectConv"}[kernel]}
+    own = {"copy": "RunCopy", "map": "RunMap", "conv": "RunDirectConv", "pool": "RunDirectPool"}[kernel]
+    assert launched | {"RunCopy"} == {"RunCopy", own} and own in launched
     for frame in case.frames:
         torch.testing.assert_close(ported(*frame), case.module(*frame), rtol=0, atol=1e-6)
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize(("target", "checks"), [("n150", "copy map conv trace"), ("p150", "copy map trace")])
+@pytest.mark.parametrize(("target", "checks"), [("n150", "copy map conv pool trace"), ("p150", "copy map trace")])
 def test_it_passes(selftest, target, checks):
     assert selftest("--target", target)[:2] == (0, dict.fromkeys(checks.split(), "passed"))
 
@@ -55,7 +56,7 @@ def test_it_passes(selftest, target, checks):
 @pytest.mark.parametrize(
     ("kernel", "fault"),
     [
-        ("copy", ("copy/copy.cpp", "turn ^= 1", "turn = 0")),
+        ("copy", ("copy/copy.cpp", "run->count; run", "run->count && !MOVER; run")),
         ("map", ("map/map.cpp", "first + t, first + t, t)", "first + t, first, t)")),
         ("map", ("activations/activations.cpp", "MAD(B, A, 4, ZERO) AT_LEAST(A, B)", "AT_LEAST(A, ZERO)")),
     ],
@@ -77,14 +78,17 @@ def test_a_fault_without_a_fallback_is_named_and_stops_later_runs(selftest, plan
             ("direct_conv/wormhole.cpp", "tap + position * ROW", "tap + (position + 1) * ROW"),
             "values of third are wrong",
         ),
-        (("direct_conv/data.cpp", "cb_push_back(GATHERED, 1);", ""), "hung for 40 s"),
+        (("direct_conv/conv.cpp", "PACK((packing::end_band()));", ""), "hung for 40 s"),
     ],
 )
 def test_a_faulty_conv_is_named_and_ttnns_takes_its_place(selftest, plant, monkeypatch, tmp_path, fault, symptom):
     plant(*fault)
     monkeypatch.setenv("TTPORT_TIMEOUT", "40")
     code, results, message = selftest()
-    assert (code, results) == (1, {"copy": "passed", "map": "passed", "conv": "FAILED", "trace": "passed"})
+    assert (code, results) == (
+        1,
+        {"copy": "passed", "map": "passed", "conv": "FAILED", "pool": "passed", "trace": "passed"},
+    )
     assert "The conv kernel failed" in message and symptom in message
     (kept,) = tmp_path.glob("selftest/*")
     assert {"result.json", "conv.py", "conv.npz", "conv_found.npz", "conv.log"} <= {
@@ -93,6 +97,17 @@ def test_a_faulty_conv_is_named_and_ttnns_takes_its_place(selftest, plant, monke
     with port(*CONV, backend="simulator") as ported:
         assert pcc(CONV[0](*CONV[1]), ported(*CONV[1])) > 0.999
         assert ported.plan.layers["0"].kernel == "ttnn"
+
+
+@pytest.mark.simulator
+def test_a_faulty_pool_is_named_and_ttnns_takes_its_place(selftest, plant):
+    plant("direct_pool/pool.cpp", "TTI_SFPSWAP(0, 0, 1,", "TTI_SFPSWAP(0, 1, 0,")
+    code, results, message = selftest()
+    assert (code, [check for check in results if results[check] == "FAILED"]) == (1, ["pool"])
+    assert "The pool kernel failed" in message
+    x = torch.randn(1, 32, 8, 8).bfloat16().float()
+    with port(nn.Sequential(nn.MaxPool2d(2)), (x,), backend="simulator") as ported:
+        assert ported(x).equal(nn.MaxPool2d(2)(x)) and ported.plan.layers["0"].kernel == "ttnn"
 
 
 @pytest.fixture
@@ -113,7 +128,7 @@ def card(monkeypatch):
 
 
 def test_a_card_is_tested_once_for_each_firmware(card, tmp_path):
-    whole = [("copy", 2, False), ("map", 2, False), ("conv", 2, False), ("conv", 50, True)]
+    whole = [("copy", 2, False), ("map", 2, False), ("conv", 2, False), ("pool", 2, False), ("conv", 50, True)]
     ported = port(*CONV)
     assert card.ran == []  # Planning alone opens nothing.
     assert ported.opening().traced and port(*CONV).opening().traced

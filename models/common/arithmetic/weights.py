@@ -111,7 +111,9 @@ def _nearest(weight: Tensor, row: Row, block: int) -> Tensor:
     return (blocks / step).round_().mul_(step).clamp_(-most, most).view_as(weight)
 
 
-def folded_weight(weight: Tensor, bias: Tensor | None, fold: int, columns: int, step: int) -> tuple[Tensor, Tensor | None]:
+def folded_weight(
+    weight: Tensor, bias: Tensor | None, fold: int, columns: int, step: int
+) -> tuple[Tensor, Tensor | None]:
     """For `fold` neighbouring pixels at once, each padded to `columns` channels. Their windows are `step` apart."""
     spare, shifts = columns - len(weight), range(0, fold * step, step)
     copies = [F.pad(weight, (shift, shifts[-1] - shift, 0, 0, 0, 0, 0, spare)) for shift in shifts]

@@ -36,9 +36,13 @@ class _Layers:
     """Samples as arrays, so that trying other rates is quick."""
 
     def __init__(self, samples: Sequence[Sample], places: Sequence[Term], target: Target) -> None:
-        works = [(number, kind, in_clocks(counts, target)) for number, (own, _) in enumerate(samples) for kind, counts in own]
+        works = [
+            (number, kind, in_clocks(counts, target)) for number, (own, _) in enumerate(samples) for kind, counts in own
+        ]
         self._layers, self._clocks = [number for number, _, _ in works], np.array([clocks for _, clocks in samples])
-        self._counts = np.array([[(kind == own) * counts.get(key, 0) for own, _, _, key in places] for _, kind, counts in works])
+        self._counts = np.array(
+            [[(kind == own) * counts.get(key, 0) for own, _, _, key in places] for _, kind, counts in works]
+        )
         lanes = ["serial", *sorted({lane for _, lane, _, _ in places} - {"serial"})]
         self._lanes = np.array([[own == lane for _, own, _, _ in places] for lane in lanes])
 

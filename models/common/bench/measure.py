@@ -37,7 +37,9 @@ def timed(worker: Worker, feed: Feed, repeats: int) -> Timing:
     return Timing(sum(layers.values()), layers, outputs, clock) if clock else Timing(None, {}, outputs)
 
 
-def layer_times(ported: Ported, choices: tuple[Choice, ...], repeats: int, only_real_time: bool = False) -> dict[str, float]:
+def layer_times(
+    ported: Ported, choices: tuple[Choice, ...], repeats: int, only_real_time: bool = False
+) -> dict[str, float]:
     """Of `ported`'s network under another schedule."""
     with Worker(ported.opening()) as worker:
         worker.load(ported.lowered(choices))

@@ -22,7 +22,7 @@ def busy_counts(tiles: int, most: int) -> list[int]:
 
 
 class Grid(NamedTuple):
-    """A packed grid is a block grid that is taller than the chip, such as 16x4: several of its rows share a row of cores.
+    """A packed grid is a block grid that is taller than the chip, such as 16x4: its rows share the chip's rows.
 
     Only ttport's own kernels can work on one.
     """

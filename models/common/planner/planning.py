@@ -15,8 +15,8 @@ from ..graph.ops import Op
 from ..hardware.targets import TARGETS, Target
 from ..kernels.formats import with_formats
 from ..kernels.registry import able_kernels, kernel_of, keys_of, refusal
-from ..notices import warn_once
 from ..machine.cost import rates_for
+from ..notices import warn_once
 from ..plans.plan import Plan, read_plan, write_plan
 from ..plans.rows import Row
 from ..settings import Overrides, Settings

@@ -88,7 +88,7 @@ def schedule_from(start: Machine, prefer: str | None = None) -> tuple[Choice, ..
 
 @dataclass
 class _Search:
-    """A cautious search always keeps a state with L1 empty, from which any layer can run in slices. It fetches no weights early."""
+    """A cautious search fetches no weights early, and keeps a state with L1 empty, from which any layer can run."""
 
     graph: Graph
     rows: Mapping[str, Row]
@@ -178,7 +178,9 @@ class _Search:
                             self.failure = failure
                         continue
                     cost = machine.cost.plus(state.machine.cost, -1)
-                    choice = Choice(job, spill, not self.cautious, cost, machine.works, machine.peak, waiting, machine.settled)
+                    choice = Choice(
+                        job, spill, not self.cautious, cost, machine.works, machine.peak, waiting, machine.settled
+                    )
                     yield _State(machine, (*state.choices, choice))
                     if not kernel.sizes_its_blocks:  # Only such a kernel gains from more room than it needs.
                         break

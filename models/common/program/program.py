@@ -69,7 +69,9 @@ class Program:
     def as_calls(self) -> "Program":
         def plain(line: Line) -> Line:
             own = line.instruction
-            calls = Calls(calls=(*own.statements(),), writes=own.writes, also_writes=own.also_writes, scratch=own.scratch)
+            calls = Calls(
+                calls=(*own.statements(),), writes=own.writes, also_writes=own.also_writes, scratch=own.scratch
+            )
             return line._replace(instruction=calls)
 
         return replace(self, setup=list(map(plain, self.setup)), frame=list(map(plain, self.frame)))

@@ -82,8 +82,12 @@ class SelfTest:
                 yield check
 
     def _check_trace(self, report: Callable[[str], None]) -> None:
-        """Replays the last case that passed. One that is as unsteady without a trace has its kernel to blame."""
-        kernel = [kernel for kernel in tested_kernels() if self._record.results.get(kernel, "not run") is None][-1]
+        """Replays the first rival kernel that passed, or else the last essential one.
+
+        One that is as unsteady without a trace has its kernel to blame.
+        """
+        passed = {name: x for name, x in tested_kernels().items() if self._record.results.get(name, "not run") is None}
+        kernel = next((name for name, own in passed.items() if own.stand_in), [*passed][-1])
         fault = self._fault(kernel, REPLAYS, traced=True)
         if fault and (own_fault := self._fault(kernel, REPLAYS, traced=False)):
             self._record.note(kernel, own_fault)

@@ -10,8 +10,8 @@ from ttport.common.export.listing import Listing
 from ttport.common.export.reproduce import write_reproduction
 from ttport.common.program.program import Program
 
-OVERRIDES = {"stock": {"kernel": "ttnn", "shard": "block"}, "mul": {"dtype": "bfloat8_b"}}
-CALLS = {"own": "semaphores=1", "stock": "ttnn.conv2d(", "pool": "ttnn.max_pool2d(", "mul": "over=["}
+OVERRIDES = {"pool": {"kernel": "ttnn"}, "stock": {"kernel": "ttnn", "shard": "block"}, "mul": {"dtype": "bfloat8_b"}}
+CALLS = {"own": "semaphores=4", "stock": "ttnn.conv2d(", "pool": "ttnn.max_pool2d(", "mul": "over=["}
 
 
 class Net(nn.Module):

@@ -9,31 +9,34 @@ import torch.nn.functional as F
 from matching import assert_matches_emulator
 from torch import nn
 from ttport import DeviceError, port
+from ttport.common.arithmetic.weights import folded_weight
+from ttport.common.kernels.bands import frame, streams
+from ttport.common.kernels.bands import tables as band_tables
 from ttport.common.kernels.copy import tables as copy_tables
-from ttport.common.kernels.direct_conv import tables as conv_tables
 from ttport.common.kernels.direct_conv import weights
 from ttport.common.kernels.halo.kernel import WindowKernel
 from ttport.common.kernels.map import kernel as map_kernel
+from ttport.common.kernels.runs import routes
 from ttport.common.kernels.runs import tables as run_tables
-from ttport.common.kernels.ttnn_conv import kernel as ttnn_conv
 from ttport.common.kernels.ttnn_pool import kernel as ttnn_pool
 from ttport.common.planner import planning
 from ttport.common.planner.lower import Lowering
 
 # The function, a piece of its source, and what takes that piece's place.
 FAULTS = {
-    "table: a gather reads the next row": (
-        conv_tables._Tables._source,
-        "(image * height + y)",
-        "(image * height + max(y, 1))",
-    ),
+    "table: a gather reads the next row": (frame.input_pixels, "(image * height + y)", "(image * height + y.clip(1))"),
     "table: a scatter lands 16 bytes on": (
-        conv_tables._Tables._own_channels,
-        "byte + 2 * (start",
-        "byte + 16 + 2 * (start",
+        band_tables.Table._own_channels,
+        '["remote"] += start',
+        '["remote"] += 16 + start',
+    ),
+    "table: the second mover's half begins too early": (
+        routes._halves,
+        '["remote"] += count',
+        '["remote"] += 0 * count',
     ),
     "table: a copy forgets the cores across": (copy_tables._addresses, "(across << 32) + column", "column"),
-    "table: the step between planes is halved": (run_tables.pages_of, "// 16 << 16", "// 32 << 16"),
+    "table: the step between planes is halved": (run_tables.table_of, "// 16 << 16", "// 32 << 16"),
     "packing: a weight's faces are transposed": (
         weights.weight_stream,
         "permute(2, 0, 3, 1, 4)",
@@ -41,11 +44,11 @@ FAULTS = {
     ),
     "packing: the bias keeps only its first term": (weights._bias_terms, "terms[:_BIAS_TERMS]", "terms[:1]"),
     "packing: a fold's weights are not shifted": (
-        ttnn_conv._folded_weight,
+        folded_weight,
         "(shift, shifts[-1] - shift,",
         "(0, shifts[-1],",
     ),
-    "padding: a conv's border is not zeroed": (conv_tables._Tables._source, "if rest:", "if False:"),
+    "padding: a conv's border is not zeroed": (band_tables._zeros, "short[rest > 0]", "short[rest < 0]"),
     "padding: a pool's channels are not whole blocks": (
         ttnn_pool._call,
         "round_up(result.width, block)",
@@ -60,6 +63,11 @@ FAULTS = {
         map_kernel._launch,
         "writes=variable(result)",
         "writes=variable(sources[0] if steps else result)",
+    ),
+    "lifetime: the last page of weights never comes": (
+        streams.Stream.bring,
+        "self.end * size",
+        "(self.end - 1) * size",
     ),
     "lifetime: nothing is freed": (Lowering.on_free, "not self._outlives_the_frame(buffer)", "False"),
 }
@@ -81,14 +89,14 @@ def run(network, monkeypatch, tmp_path):
     module, x = network(forward, pool=nn.MaxPool2d(2), **layers), torch.randn(2, 3, 10, 16)
     overrides = {
         **{name: {"shard": "block", "grid": "4x4"} for name in ("first", "mul")},
-        "pool": {"shard": "height"},
+        "pool": {"shard": "height", "kernel": "ttnn"},
         "narrow": {"fold": 4},
     }
 
     def two_frames():
         with port(module, (x,), backend="interpreter", overrides=overrides, min_pcc=None) as ported:
-            for frame in (x, -x):
-                assert_matches_emulator(ported, [frame])
+            for image in (x, -x):
+                assert_matches_emulator(ported, [image])
 
     return two_frames
 

@@ -104,7 +104,9 @@ def _sizes(bands: Bands) -> Iterator[int]:
         if rows and (columns := (positions + gap) // rows - gap) >= 8:
             unit = 1 + bands.even
             most = columns // unit * unit
-            yield from (rows * count for count in (most, round_up(parts(width, parts(width, most)), unit)) if count < width)
+            yield from (
+                rows * count for count in (most, round_up(parts(width, parts(width, most)), unit)) if count < width
+            )
         else:
             yield positions - gap * parts(positions, width)
 

@@ -23,7 +23,11 @@ class BandKernel(Kernel):
     sizes_its_blocks = True
 
     # What it allows of the keys that it cannot take in full.
-    allowed: ClassVar[dict[str, tuple[object, ...]]] = {"dtype": ("bfloat16",), "layout": ("row_major",), "slices": (0, 1)}
+    allowed: ClassVar[dict[str, tuple[object, ...]]] = {
+        "dtype": ("bfloat16",),
+        "layout": ("row_major",),
+        "slices": (0, 1),
+    }
 
     def runs_on(self, target: Target) -> bool:
         return target.arch == "wormhole_b0"

@@ -11,7 +11,7 @@ from .frame import PADDING, UNUSED
 
 
 def gather_list(band: np.ndarray | int) -> np.ndarray:
-    """A core gathers one band ahead, so its lists are: gather 0, gather 1, scatter 0, gather 2, scatter 1, and so on."""
+    """A core gathers one band ahead, so its lists are: gather 0, gather 1, scatter 0, gather 2, and so on."""
     return np.maximum(2 * band - 1, 0)
 
 
@@ -63,7 +63,7 @@ class Table:
         return runs
 
     def gather_planes(self, tensor: int, source: Placement, pixels: np.ndarray, origin: int, plane: int) -> None:
-        """Every core gathers all channels: those of each column of the source's cores as one plane, of `plane` bytes."""
+        """Every core gathers all channels: those of each column of the source's cores as a `plane` of bytes."""
         template = self._template(pixels, source, source.pitch, source.pitch)
         planes, across = np.arange(source.grid.across), np.arange(self._grid.across)[:, None]
         runs = np.tile(template[:, None, None], (1, len(across), len(planes)))

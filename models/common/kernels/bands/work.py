@@ -13,7 +13,9 @@ _PACKET = 8192  # bytes
 _DRAM_PIECE = 8  # A copy to or from DRAM takes as long to issue as so many others: only one mover does it, and slowly.
 
 
-def _moved(bands: Bands, grid: Grid, other: Placement, pixels: int, size: int, pieces: float, target: Target) -> Counter:
+def _moved(
+    bands: Bands, grid: Grid, other: Placement, pixels: int, size: int, pieces: float, target: Target
+) -> Counter:
     """For `size` bytes of a tensor of so many `pixels`."""
     if other.grid == DRAM:
         return Counter(pieces=(pieces + size / DRAM_PAGE) * _DRAM_PIECE, dram_bytes=size * grid.cores)
@@ -27,7 +29,9 @@ def gathering(bands: Bands, grid: Grid, source: Placement, pitch: int, planes: i
     geometry, frame = bands.geometry, frame_of(bands)
     places, rows = frame.plane * geometry.stride[1], sum(parts(sheet.length, frame.pitch) for sheet in frame.sheets)
     # Where the source splits its channels otherwise, each pixel is a copy of its own.
-    pieces = rows * (1 + any(geometry.padding)) * planes if pitch == source.pitch else places * parts(pitch, source.pitch)
+    pieces = (
+        rows * (1 + any(geometry.padding)) * planes if pitch == source.pitch else places * parts(pitch, source.pitch)
+    )
     size = places * pitch * planes
     work = _moved(bands, grid, source, geometry.pixels_in, size, pieces + places / source.height * planes, target)
     if source.grid != DRAM and (halo := (geometry.span(0) - geometry.stride[0]) * geometry.size[1]) > 0:

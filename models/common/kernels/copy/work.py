@@ -39,7 +39,8 @@ def copy_work(op: Op | None, sources: Sequence[Placement], result: Placement, pi
     share = len(far) / len(remotes)
     stored = pixels * min(local.columns, sum(remote.width for remote in far)) * local.bytes / local.height / local.width
     loads = [
-        sum(link_loads(remote.grid, 1 / remote.grid.down, local.grid, 1 / local.grid.down, target)) for remote in remotes
+        sum(link_loads(remote.grid, 1 / remote.grid.down, local.grid, 1 / local.grid.down, target))
+        for remote in remotes
     ]
     return "copy", {
         "pieces": pieces * (1 - share),

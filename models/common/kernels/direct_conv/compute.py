@@ -119,4 +119,6 @@ def compute_kernel(compute: Compute) -> str:
         "ACTIVATION": loops if once else [line for pair in zip(inits, loops, strict=True) for line in pair],
     }
     files = ("bands/wormhole.cpp", "direct_conv/wormhole.cpp", "direct_conv/conv.cpp")
-    return "\n".join([*includes(functions), constants(compute.sizes._asdict()), defines(lists), *map(kernel_source, files)])
+    return "\n".join(
+        [*includes(functions), constants(compute.sizes._asdict()), defines(lists), *map(kernel_source, files)]
+    )

@@ -28,7 +28,9 @@ class Arithmetic:
         """`stream` is the bytes of each column of cores' weights."""
         self.compute, self.sizes, self._strip_rows = compute, compute.sizes, strips_bytes // STRIP_ROW
         if compute.sizes.packed_planes:  # A row is 17 bytes, and the first block of them is ones.
-            self._strip_rows = min(strips_bytes // (FACE + 1), self.sizes.packed_planes * self.sizes.strip_length) - BLOCK
+            self._strip_rows = (
+                min(strips_bytes // (FACE + 1), self.sizes.packed_planes * self.sizes.strip_length) - BLOCK
+            )
         sizes, faces = self.sizes, 2 * self.sizes.block_tiles
         ones, tiles = stream[:, : sizes.stream * WORD].tensor_split([sizes.ones * WORD], 1)
         if not (ones.contiguous().view(torch.bfloat16) == 1).all():

@@ -76,7 +76,13 @@ def _with_early_weights(machine: Machine, op: Conv, whole: DirectCall) -> tuple[
 
 
 def _instruction(
-    machine: Machine, op: Conv, conv: DirectCall, inputs: list[Buffer], result: Buffer, early: Buffer | None, builder: Builder
+    machine: Machine,
+    op: Conv,
+    conv: DirectCall,
+    inputs: list[Buffer],
+    result: Buffer,
+    early: Buffer | None,
+    builder: Builder,
 ) -> RunDirectConv:
     row, fold = machine.rows[op.name], conv.geometry.stride[1] // op.stride[1]
     compute = compute_of(op, conv, bool(row.approximate))
@@ -136,7 +142,9 @@ class DirectConvKernel(BandKernel):
         if row.input_dtype == "bfloat8_b" and (op.sources != op.inputs or channels % FACE or gathered > _WIDEST_PACKED):
             return "with input_dtype = bfloat8_b, which needs no residual, and whole groups of 16 channels"
         across = int((row.grid or "").partition("x")[2] or target.columns) if row.shard != "height" else 1
-        weight_bytes = _weight_bytes(op, row.weights_dtype, TILE * parts(op.shape.c, TILE * across) * math.prod(op.spread))
+        weight_bytes = _weight_bytes(
+            op, row.weights_dtype, TILE * parts(op.shape.c, TILE * across) * math.prod(op.spread)
+        )
         # A core holds all of its weights at once. One that is asked for by name may try to.
         if (weight_bytes > target.l1_bytes * 0.45 and not row.kernel) or taps > _MOST_TAPS:
             return "for so large a weight"
@@ -148,7 +156,10 @@ class DirectConvKernel(BandKernel):
 
     def can_raise(self, op: Conv, change: Row, target: Target) -> bool:
         """No sharding leaves a core the weights of less than one tile of output channels."""
-        return not change.weights_dtype or _weight_bytes(op, "bfloat16", TILE * math.prod(op.spread)) <= target.l1_bytes * 0.6
+        return (
+            not change.weights_dtype
+            or _weight_bytes(op, "bfloat16", TILE * math.prod(op.spread)) <= target.l1_bytes * 0.6
+        )
 
     def computed(self, op: Conv) -> Shape:
         return op.unspread.shape._replace(c=op.shape.c)

@@ -28,7 +28,7 @@ _TO_A_COLUMN, _TO_ALL = 25, 17  # for the weights' multicast
 
 
 class Operand(NamedTuple):
-    """One tensor's part of a band: where it is gathered, and its strips. Places are in bytes, as if the strips were bfloat16."""
+    """One tensor's part of a band: where it is gathered, and its strips. Places are bytes of bfloat16."""
 
     gathered: int
     stride: int  # between positions, as gathered
@@ -182,7 +182,9 @@ class DirectCall(BandCall):
     @property
     def strip_planes(self) -> int:
         """Of packed strips, with room for the ones before them and for the overrun of the last block."""
-        return sum(operand.strips * operand.length for operand in self.operands) // self.plane + parts(2 * BLOCK, self.plane)
+        return sum(operand.strips * operand.length for operand in self.operands) // self.plane + parts(
+            2 * BLOCK, self.plane
+        )
 
     @cached_property
     def circular_buffers(self) -> Buffers:

@@ -10,7 +10,7 @@ from .layout import DirectCall
 
 
 def _spread(pixels: np.ndarray, call: DirectCall, width: int) -> np.ndarray:
-    """The result's pixel at each place of the results' buffer, whose planes are whole tiles. A row has `width` pixels."""
+    """The result's pixel at each place of the results' buffer, whose planes are whole tiles. Rows have `width`."""
     (tall, wide), spare = call.spread, round_up(pixels.shape[2], TILE) - pixels.shape[2]
     pixels = np.pad(pixels, ((0, 0), (0, 0), (0, spare)), constant_values=UNUSED)[:, :, None, :, None]
     row, column = np.divmod(pixels, width // wide)

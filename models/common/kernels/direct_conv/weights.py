@@ -25,7 +25,7 @@ def _bias_terms(bias: Tensor) -> Tensor:
 
 
 def _by_core(values: Tensor, call: DirectCall) -> Tensor:
-    """Pads the output channels, and orders them so that a core has the same ones of every pixel that it spreads over."""
+    """Pads the output channels, and orders them so that a core has the same ones of each pixel of a spread."""
     by_pixel = values.view(call.spread[0] * call.spread[1], -1, *values.shape[1:]).movedim(1, -1)
     padded = F.pad(by_pixel, (0, call.grid.across * call.width - by_pixel.shape[-1])).movedim(-1, 1)
     return padded.unflatten(1, (call.grid.across, -1)).transpose(0, 1).flatten(0, 2)

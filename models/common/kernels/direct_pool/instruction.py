@@ -44,5 +44,7 @@ class RunDirectPool(RunBands):
 
     def _maxima(self, gathered: np.ndarray) -> np.ndarray:
         places = (np.arange(self.positions)[:, None] * self.stride + np.arange(self.pitch)).ravel()
-        values, written = zip(*(values_of(gathered[..., start + places], "bfloat16") for start in self.taps), strict=True)
+        values, written = zip(
+            *(values_of(gathered[..., start + places], "bfloat16") for start in self.taps), strict=True
+        )
         return cells(reduce(torch.maximum, values), reduce(torch.logical_and, written), "bfloat16")

@@ -45,7 +45,7 @@ def _halves(runs: Runs) -> list[Runs]:
 
 
 def routed(runs: Runs, writing: bool, target: Target) -> list[Runs]:
-    """Gives each run to the mover with the shorter way, or half to each. Remote copies come first, as they take longest.
+    """Gives each run to the mover with the shorter way, or half to each. Remote copies, the slowest, come first.
 
     Along the last axis, runs differ only by the next core and their `plane_step`, and become one where they can.
     """

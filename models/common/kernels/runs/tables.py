@@ -90,6 +90,6 @@ def _lists(words: np.ndarray) -> Iterator[list[Run]]:
 
 
 def lists_of(table: np.ndarray, core: int) -> Iterator[list[Run]]:
-    """One core's lists, of both movers, from a table as it is stored: [page, row of cores, column, mover, run, word]."""
+    """One core's lists, of both movers, from a stored table: [page, row of cores, column, mover, run, word]."""
     own = table[:, core // table.shape[2], core % table.shape[2]]
     return (first + second for first, second in zip(_lists(own[:, 0]), _lists(own[:, 1]), strict=False))
