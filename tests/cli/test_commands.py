@@ -137,7 +137,7 @@ def test_the_simulator_gives_clocks_only_in_lock_step(run, monkeypatch):
         assert result["clocks"] == sum(layer["clocks"] for layer in result["layers"]) > 1000
     probe = measure.Worker.probe
     monkeypatch.setattr(
-        measure.Worker, "probe", lambda self, name, *rest: name != "is_lock_step" and probe(self, name, *rest)
+        measure.Worker, "probe", lambda self, name, *rest: None if name == "clock_kind" else probe(self, name, *rest)
     )
     result = json.loads(run("bench", *SMALL, "--backend", "simulator", "--json").out)
     assert ("clocks" in result, result["note"]) == (False, measure.NOT_LOCK_STEP)
@@ -167,3 +167,8 @@ def test_check_shows_what_an_override_changes(run):
     assert (before[:2], after[:2], after[6]) == (["0", "before"], ["0", "after"], "8")
     assert before[6] != "8" and "Without --set, n150: L1 peak" in checked.out
     assert "--set changes" not in run("check", *SMALL, "--no-mock").out
+
+
+def test_calibrate_needs_a_device_that_takes_time(run):
+    result = run("calibrate", *SMALL, "--backend", "emulator")
+    assert result.code == 2 and "The emulator backend times nothing" in result.err

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from ttport import port
+from ttport.common.kernels.bands.frame import Bands, output_pixels
+from ttport.common.machine.windows import Geometry
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -44,6 +46,49 @@ def test_direct_conv_fuses_across_shardings(check_port, network, shards):
     overrides["silu"] = overrides["a"]  # On more cores it would be quicker apart.
     plan = check_port(network(forward, **layers), (torch.randn(2, 24, 7, 9),), overrides, min_pcc=0.9998)
     assert list(plan.layers) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("shard", ["height", "block", "width", "interleaved"])
+def test_the_direct_pool_is_exact_on_negative_values(check_port, network, shard):
+    """Zeros as padding would win every window at the edge."""
+    pools = nn.ModuleList(
+        [nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(5, 1, 2), nn.MaxPool2d((2, 3), (3, 4), ceil_mode=True)]
+    )
+    module = network(lambda self, x: [pool(x) for pool in self.pools], pools=pools)
+    x = -1 - torch.rand(2, 264, 11, 14).bfloat16()
+    check_port(module, (x.float(),), {"pools": {"kernel": "direct", "shard": shard}}, exact=True)
+
+
+@pytest.mark.parametrize("shard", ["height", "block"])
+def test_a_transposed_conv_is_one_layer(check_port, shard):
+    module = nn.Sequential(nn.ConvTranspose2d(48, 64, 2, 2))
+    plan = check_port(module, (torch.randn(2, 48, 7, 9),), {"0": {"shard": shard}}, min_pcc=0.9998)
+    assert list(plan.layers) == ["0"]
+
+
+def test_upright_bands_cover_an_image_whose_last_band_is_narrow(check_port):
+    bands = Bands(Geometry(1, (16, 44), (3, 3), (1, 1), (1, 1, 1, 1), (1, 1)), share=352, pixels=64)
+    assert bands.can_be_upright
+    pixels = output_pixels(bands._replace(upright=True))
+    assert sorted(pixels[pixels >= 0]) == list(range(16 * 44))
+    overrides = {"*": {"shard": "height", "grid": 2, "act_block_h": 64}}
+    check_port(nn.Conv2d(32, 32, 3, padding=1), (torch.randn(1, 32, 16, 44),), overrides, min_pcc=0.9998)
+
+
+def test_a_packed_input_loses_only_what_is_small_beside_its_neighbours(program_backend):
+    conv, x = nn.Conv2d(32, 32, 1, bias=False), torch.full((1, 32, 4, 4), 2.0**-10)
+    conv.weight.data, x[:, 0] = torch.eye(32)[..., None, None], 1
+    overrides = {"0": {"input_dtype": "bfloat8_b"}}
+    with port(nn.Sequential(conv), (x,), backend=program_backend, overrides=overrides, min_pcc=None) as ported:
+        expected = x.clone()
+        expected[:, 1:16] = 0  # These share channel 0's exponent.
+        torch.testing.assert_close(ported(x), expected, rtol=2**-6, atol=0)
+
+
+def test_a_factor_on_an_exponential_goes_into_the_conv(check_port, network):
+    anchors = torch.linspace(10, 400, 6).view(1, 6, 1, 1)
+    module = network(lambda self, x: self.conv(x).exp() * anchors, conv=nn.Conv2d(32, 6, 1))
+    assert list(check_port(module, (torch.randn(1, 32, 9, 9),), min_pcc=0.9998).layers) == ["conv"]
 
 
 def test_a_large_bias_keeps_its_small_neighbours(program_backend):
