@@ -143,8 +143,6 @@ def random_case(seed):
         tensors.append(y)
         if chance.random() < 0.8:
             overrides[name] = {"shard": chance.choice(SHARDS)}
-            if hasattr(layer, "weight") and chance.random() < 0.3:
-                overrides[name]["kernel"] = "ttnn"
-            elif isinstance(layer, nn.MaxPool2d) and seed % 2:
+            if (hasattr(layer, "weight") and chance.random() < 0.3) or (isinstance(layer, nn.MaxPool2d) and seed % 2):
                 overrides[name]["kernel"] = "ttnn"
     return Case(network, frames, overrides)

@@ -43,8 +43,8 @@ def test_a_max_pool_of_many_channels_is_exact(three_frames, channels):
         (nn.AvgPool2d(7, 1), 1280, "block", 128),
     ],
 )
-def test_each_core_of_a_pool_has_whole_blocks_of_channels(pool, channels, shard, block, layout):
-    keys = {"shard": shard, "layout": layout}
+def test_each_core_of_ttnns_pool_has_whole_blocks_of_channels(pool, channels, shard, block, layout):
+    keys = {"shard": shard, "layout": layout} | ({"kernel": "ttnn"} if isinstance(pool, nn.MaxPool2d) else {})
     ported = port(pool, (torch.randn(1, channels, 14, 14),), backend="emulator", overrides={"*": keys})
     (result,) = (line.instruction.window.result for line in ported.program.frame if hasattr(line.instruction, "window"))
     assert result.width > block

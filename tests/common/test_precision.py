@@ -85,7 +85,8 @@ def test_only_what_the_target_has_is_chosen(search):
 
 def test_a_direct_conv_gets_only_formats_that_it_has(search):
     row = search(0.9, kernel="direct")["quiet"]
-    assert row == Row(kernel="direct", dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="LoFi", accumulate="fp32")
+    formats = Row(dtype="bfloat16", input_dtype="bfloat16", weights_dtype="bfloat8_b", fidelity="LoFi")
+    assert row == formats | Row(kernel="direct", accumulate="fp32")
 
 
 def test_a_row_of_infinite_cost_is_never_chosen(search):

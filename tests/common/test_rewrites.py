@@ -29,6 +29,8 @@ CASES = {
     "split_concat_conv": (lambda self, x: self.wide(torch.cat([x, x], 1)), ["wide.first", "wide.second", "wide.sum"]),
     "fuse_elementwise": (lambda _, x: (x.sigmoid() * x).tanh(), ["tanh"]),
     "fuse_activation": (lambda self, x: x + self.conv(x), ["conv"]),
+    "fuse_shuffle": (lambda self, x: self.up(x), ["up"]),
+    "fold_scale_into_exp": (lambda self, x: self.conv(x).exp() * torch.arange(1.0, 17).view(16, 1, 1), ["conv", "mul"]),
 }
 
 
@@ -40,7 +42,10 @@ def test_every_optional_rewrite_has_a_case():
 def test_a_rewrite_applies_and_keeps_the_result(network, name):
     forward, layers = CASES[name]
     convs = {key: nn.Conv2d(width, 16, 3, padding=1) for key, width in (("conv", 16), ("half_conv", 8), ("wide", 32))}
-    module, x = network(forward, norm=norm(16), **convs), torch.randn(2, 16, 10, 10)
+    module, x = (
+        network(forward, norm=norm(16), up=nn.ConvTranspose2d(16, 32, 2, 2), **convs),
+        torch.randn(2, 16, 10, 10),
+    )
     graph = rewriting.rewritten(trace(module, (x,)), [name])
     torch.testing.assert_close(graph(x), module(x), atol=1e-4, rtol=1e-4)
     if layers:

@@ -63,7 +63,8 @@ def auto_shard_baseline(ported: Subject) -> tuple[Graph, Program]:
         row = row.without("dtype", "accumulate") if row.dtype == "float32" else row
         like = twin if isinstance(op, ConvTranspose) else op
         row = Row(**{key: value for key, value in (row | Row(kernel="ttnn")).given().items() if key in keys_of(like)})
-        like = replace(like, inputs=like.inputs[:1], steps=()) if isinstance(like, Conv) else like
+        row = row.without("input_dtype")
+        like = replace(like.unspread, inputs=like.inputs[:1], steps=()) if isinstance(like, Conv) else like
         rows[op.name] = with_formats(like, row, ported.settings.preset, ported.target)
     return graph, auto_sharded(graph, rows, ported.target)
 
@@ -147,7 +148,7 @@ class _AutoShard(Emitter):
             return self._conv(op)
         if isinstance(op, MaxPool | AvgPool):
             return self._pool(op)
-        raise NoStockOp("a conv with a concat or an activation fused into it")
+        raise NoStockOp("a conv with a concat, an activation or a shuffle fused into it")
 
     def _pool(self, op: MaxPool | AvgPool) -> Value:
         x, source = self.value(op.inputs[0]), self.graph[op.inputs[0]].shape

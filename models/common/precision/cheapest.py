@@ -16,7 +16,7 @@ from ..graph.graph import Graph
 from ..graph.ops import Conv, Map, Op
 from ..hardware.targets import Target
 from ..kernels.activations.functions import function
-from ..kernels.registry import kernel_of, keys_of, refusal
+from ..kernels.registry import kernel_of, refusal
 from ..machine.cost import PHASES
 from ..machine.placement import TILE, TILE_BYTES
 from ..metrics import pcc
@@ -128,7 +128,7 @@ def _candidates(op: Op, row: Row, target: Target, fixed: Row) -> set[Row]:
     kernel = kernel_of(op, row)
     allowed = Row(accumulate=row.accumulate if kernel.exact_sums or not target.accumulates else None)
     changes = [(rung | Row(approximate=quick) | allowed).given() for rung in _LADDER for quick in (False, True)]
-    own = [Row(**{key: change[key] for key in change.keys() & keys_of(op)}) for change in changes]
+    own = [Row(**{key: change[key] for key in change.keys() & kernel.keys(op)}) for change in changes]
     own = [
         change | Row(fidelity=target.best_fidelity(change.accumulate)) if change.fidelity == "HiFi4" else change
         for change in own

@@ -27,9 +27,9 @@ def launches(network):
     """The programs that ttnn launched for each layer."""
 
     def forward(self, x):
-        return [
-            (self.ttnn[shard](x), self.direct[shard](x), self.pool[shard](x), self.mul[shard](x)) for shard in GRIDS
-        ], self.blocks(x)
+        # A direct kernel would write a network's output straight to DRAM, so another layer reads its result.
+        convs = [self.ttnn[shard](self.direct[shard](x)) for shard in GRIDS]
+        return convs, [(self.pool[shard](x), self.mul[shard](x)) for shard in GRIDS], self.blocks(x)
 
     makers = {
         "ttnn": lambda: nn.Conv2d(128, 128, 3, padding=1),
@@ -41,6 +41,7 @@ def launches(network):
     overrides = {
         **{f"*.{shard}": {"shard": shard, "grid": grid} for shard, grid in GRIDS.items()},
         "ttnn": {"kernel": "ttnn"},
+        "pool": {"kernel": "ttnn"},
         "blocks": {"kernel": "ttnn", "shard": "height", "grid": 2, "act_block_h": 64},
     }
     module = network(forward, blocks=makers["ttnn"](), **layers)
@@ -64,10 +65,15 @@ def test_ttnn_ops_get_the_plans_sharding(launches, layer, operation, shard):
 
 
 @pytest.mark.parametrize("shard", GRIDS)
-@pytest.mark.parametrize("layer", ["direct.{}", "mul.{}.mul"])
-def test_own_kernels_get_the_plans_sharding(launches, layer, shard):
-    *_, (_, computing), (_, copying_out) = launches[layer.format(shard)]
+def test_a_mul_gets_the_plans_sharding(launches, shard):
+    *_, (_, computing), (_, copying_out) = launches[f"mul.{shard}.mul"]
     assert shardings(computing)[-1] == shardings(copying_out)[0] == (shard, SHARD_SHAPES[shard])
+
+
+@pytest.mark.parametrize("shard", GRIDS)
+def test_a_direct_conv_gets_the_plans_sharding(launches, shard):
+    *_, (_, computing) = launches[f"direct.{shard}"]
+    assert shardings(computing)[-1] == (shard, SHARD_SHAPES[shard])
 
 
 def test_act_block_h_reaches_the_conv(launches):

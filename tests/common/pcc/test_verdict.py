@@ -36,7 +36,7 @@ def test_ordinary_choices_are_not_blamed(options):
 def test_an_inherited_error_is_told_from_an_own_one(planted):
     report = planted(chain(), "1", lambda x: x.roll(1, 1)).compare()
     assert verdicts(report) == ["ok", "ok", "wrong kernel", "inherited", "inherited"]
-    assert report.suggestion == ("1.shard=height",)
+    assert report.suggestion == ("1.kernel=ttnn",)
     assert report["3"].cumulative_pcc < 0.9 < 0.9999 < report["3"].local_pcc
     assert report.output_pcc == pytest.approx(report["3"].cumulative_pcc, abs=1e-5)
 

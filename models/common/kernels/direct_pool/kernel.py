@@ -79,4 +79,4 @@ class DirectPoolKernel(BandKernel):
         return result
 
     def emulated(self, op: MaxPool, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
-        return lambda x: op.run(x).bfloat16().float()
+        return (lambda x: op.run(x).bfloat16().float()) if dtypes[op.inputs[0]] == "float32" else op.run

@@ -89,7 +89,7 @@ class TtnnConvKernel(WindowKernel):
         return super().keys(op) | {"kernel", "dtype", "weights_dtype", "fidelity", "accumulate", "fold"} | blocks
 
     def refusal(self, op: Conv, row: Row, target: Target) -> str | None:
-        return "for a conv with a concat or an activation fused into it" if op.fused else None
+        return "for a conv with a concat, an activation or a shuffle fused into it" if op.fused else None
 
     def formats(self, op: Conv) -> Row:
         # With few output channels one core sums a whole window, and so long a sum in bfloat16 is 3% off.
