@@ -29,11 +29,11 @@ from PIL import Image
 from torch.utils._pytree import tree_map
 from ttport.cli.main import main as command
 from ttport.common.port import Ported
-from ttport.yolov4.media.drawing import draw
 from ttport.yolov4.media.recording import recording
 from ttport.yolov4.media.samples import bundled
 from ttport.yolov4.media.sources import Source
 from ttport.yolov4.media.video import read_video
+from ttport.yolov4.results.drawing import draw
 from ttport.yolov4.results.lists import json_lines, record
 
 _MODEL = "yolov4-tiny"

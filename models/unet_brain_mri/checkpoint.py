@@ -1,13 +1,13 @@
 """Loading the UNet's weights."""
 
+from importlib.resources import files
 from pathlib import Path
 
-from .. import weights as bundled
 from ..common.checkpoints import load_state, read_state
 from ..common.downloads import published
 from .reference import UNet
 
-BUNDLED = Path(bundled.__file__).with_name("unet-lgg.safetensors")
+BUNDLED = Path(str(files("ttport.weights") / "unet-lgg.safetensors"))
 
 
 def load_unet(weights: str | None) -> UNet:

@@ -1,5 +1,5 @@
 from PIL import Image
-from ttport.yolov4.media.drawing import draw
+from ttport.yolov4.results.drawing import draw
 
 
 def test_letters_outside_ascii_each_have_their_own_shape():

@@ -15,12 +15,12 @@ from ...common.files import atomic
 from ..boxes import Detection
 from ..datasets.coco import read_coco
 from ..detector import Detector
-from ..media.drawing import draw
 from ..media.recording import recording
 from ..media.sources import Source
 from ..media.video import Picture
 from ..weights import SYNTHETIC
 from .coco import CocoResults
+from .drawing import draw
 from .labels import LabelFiles
 from .lists import json_lines, json_list, record
 from .naming import drawing_name, short_names

@@ -85,7 +85,7 @@ class RunBands(Instruction):
     def interpret(self, chip: Chip) -> None:
         grid, inputs, result = self.grid, [chip[tensor] for tensor in self.inputs], chip[self.writes]
         arithmetic, places = self.arithmetic(chip), np.ndindex(grid.down, grid.across)
-        lists = {place: lists_of(chip[self.table], grid.core(*place, self.columns)) for place in places}
+        lists = {(y, x): lists_of(chip[self.table], grid.core(y, x, self.columns)) for y, x in places}
 
         def gather() -> np.ndarray:
             # What an earlier band left in the buffer is of no more use than what nothing wrote.

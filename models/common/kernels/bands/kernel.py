@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from ...graph.ops import Op, Shape
+from ...graph.ops import Shape
 from ...hardware.targets import Target
 from ...machine.jobs import Job, Options
 from ...machine.machine import Machine
@@ -32,11 +32,11 @@ class BandKernel(Kernel):
     def runs_on(self, target: Target) -> bool:
         return target.arch == "wormhole_b0"
 
-    def refusal(self, op: Op, row: Row, target: Target) -> str | None:
+    def refusal(self, op: Any, row: Row, target: Target) -> str | None:
         refused = (f"with {key} = {x}" for key, x in row.given().items() if x not in self.allowed.get(key, (x,)))
         return next(refused, None)
 
-    def computed(self, op: Op) -> Shape:
+    def computed(self, op: Any) -> Shape:
         """The pixels that its windows make, and the channels that cores can share."""
         return op.shape
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from ...hardware.pages import DRAM_PAGE
 from ...hardware.targets import Target
@@ -13,15 +14,22 @@ _PACKET = 8192  # bytes
 _DRAM_PIECE = 8  # A copy to or from DRAM takes as long to issue as so many others: only one mover does it, and slowly.
 
 
+def _counted(**counts: Any) -> Counter:
+    """A Counter adds fractions too, though its type says whole numbers."""
+    return Counter(counts)
+
+
 def _moved(
     bands: Bands, grid: Grid, other: Placement, pixels: int, size: int, pieces: float, target: Target
 ) -> Counter:
     """For `size` bytes of a tensor of so many `pixels`."""
     if other.grid == DRAM:
-        return Counter(pieces=(pieces + size / DRAM_PAGE) * _DRAM_PIECE, dram_bytes=size * grid.cores)
+        return _counted(pieces=(pieces + size / DRAM_PAGE) * _DRAM_PIECE, dram_bytes=size * grid.cores)
     shares = other.height / pixels, bands.share / bands.geometry.pixels_out
     shared, shifted = link_loads(other.grid, shares[0], grid, shares[1], target)
-    return Counter(pieces=pieces + size / _PACKET, bytes=size, shared_bytes=size * shared, shifted_bytes=size * shifted)
+    return _counted(
+        pieces=pieces + size / _PACKET, bytes=size, shared_bytes=size * shared, shifted_bytes=size * shifted
+    )
 
 
 def gathering(bands: Bands, grid: Grid, source: Placement, pitch: int, planes: int, target: Target) -> Counter:
@@ -36,7 +44,7 @@ def gathering(bands: Bands, grid: Grid, source: Placement, pitch: int, planes: i
     work = _moved(bands, grid, source, geometry.pixels_in, size, pieces + places / source.height * planes, target)
     if source.grid != DRAM and (halo := (geometry.span(0) - geometry.stride[0]) * geometry.size[1]) > 0:
         # The rows above and below come from other cores, and from further away if a shard is less than a row.
-        work["halo_bytes"] = size * halo / (halo + source.height) * max(1, halo / source.height / 2)
+        work += _counted(halo_bytes=size * halo / (halo + source.height) * max(1, halo / source.height / 2))
     if grid.across > 1 and planes == 1 and pitch == source.pitch and source.grid.across == grid.across:
         work["shared_bytes"] = 0
     return work

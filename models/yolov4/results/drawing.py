@@ -7,7 +7,7 @@ from functools import lru_cache
 from PIL import Image, ImageDraw, ImageFont
 
 from ..boxes import Detection
-from .samples import bundled
+from ..media.samples import bundled
 
 # Pillow's own font has hardly any letters outside ASCII, and class names do.
 _FONT = bundled("DejaVuSans.ttf")
