@@ -12,16 +12,17 @@ from .reference import SIZE, UNet, check_size
 from .samples import sample_input
 
 # How the planner shards each stage in the shipped plans. To choose otherwise, give `TtUNet` settings such as
-#     Settings(overrides={"encoder4": {"shard": "block"}, "encoder1.enc1conv2": {"act_block_h": 128}})
+#     Settings(overrides={"encoder3": {"shard": "block"}, "encoder1.enc1conv2": {"act_block_h": 128}})
 SHARDING = {
     # Many pixels and few channels: each core takes a run of pixels, and holds all the weights.
     "encoder[1-3]": {"height"},
-    "pool": {"height"},
-    "encoder4": {"height", "block"},
-    # Few pixels, and more weights than a core holds: each column of cores takes some of the channels.
+    "pool[1-3]": {"height"},
+    # Few pixels, and more weights than a core holds: 2 to 8 columns of cores each take some of the channels.
+    "encoder4": {"block"},
+    "pool4": {"block"},
     "bottleneck": {"block"},
     "decoder4": {"block"},
-    # An upconv follows the stage before it, and its shuffle spreads the pixels by height.
+    # An upconv has the few pixels of the stage before it, and writes for the stage after.
     "upconv[34]": {"block", "height"},
     "upconv[12]": {"height"},
     "decoder[1-3]": {"height"},

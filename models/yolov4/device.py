@@ -15,13 +15,13 @@ from .reference import MODELS, Yolo
 #     Settings(overrides={"neck.spp": {"shard": "width"}, "down2.down": {"act_block_h": 64}})
 SHARDING = {
     # Large maps: each core takes a run of pixels, and holds all the weights.
-    "down[1-3]": {"height"},
-    # Middling maps: 3x3 convs split their larger weights over columns of cores, and most 1x1 convs need not.
-    "down4": {"block", "height"},
-    # The smallest maps, with the most weights.
-    "down5": {"block"},
+    "down[12]": {"height"},
+    # Middling maps: two columns of cores share the channels at 320, where a core would have few pixels.
+    "down3": {"block", "height"},
+    # Small maps, with the most weights.
+    "down[45]": {"block"},
     "neck.pre": {"block"},
-    "neck.spp": {"block", "height"},  # by block at 320, where there are too few pixels for 64 cores
+    "neck.spp": {"block"},
     "neck.post": {"block"},
     # These return to the middling and large maps.
     "neck.s": {"block", "height"},
