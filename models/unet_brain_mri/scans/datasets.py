@@ -70,7 +70,7 @@ def _read(path: Path) -> DataSet:
         numbered = enumerate(names) if isinstance(names, list) else names.items()
         channels = {int(number): str(name) for number, name in numbered}
         values = _label_values(fields.get("labels", {}))
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         raise InputError(
             f'{path} must name its channels and labels, as in {{"channel_names": {{"0": "FLAIR"}}, '
             '"labels": {"background": 0, "tumour": 1}}.'
