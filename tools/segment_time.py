@@ -59,7 +59,11 @@ def run(how: str, cases: int, folder: Path) -> str:
                 stamps.append(time.process_time())
             yield output
 
-    with patch.object(Ported, "stream", replay), patch.object(Ported, "__enter__"), redirect_stdout(io.StringIO()):
+    with (
+        patch.object(Ported, "stream", replay),
+        patch.object(Ported, "__enter__", lambda ported: ported),
+        redirect_stdout(io.StringIO()),
+    ):
         if how == "Python":
             with ttport.segmenter(backend="emulator") as segment:
                 for case in cohort.iterdir():
