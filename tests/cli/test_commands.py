@@ -117,7 +117,7 @@ def test_an_estimate_is_called_an_estimate(run, target):
     result = json.loads(run("bench", *SMALL, "--backend", "emulator", "--target", target, "--json").out)
     assert result.keys() & {"fps", "clocks", "estimated_fps"} == {"estimated_fps"}
     assert (result["backend"], result["target"]) == ("emulator", target)
-    assert result["programs"] >= len(result["layers"]) == 3
+    assert result["programs"] >= len(result["layers"]) >= 3  # Only the direct conv fuses its Mish.
     assert result["dram_bytes"] >= 2 * (32 * 32 * 3 + 14 * 14 * 64)
 
 
