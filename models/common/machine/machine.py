@@ -59,6 +59,7 @@ class Machine(Memory):
         self.repeats = 1  # how many times each launch counts
         # Of the last layer: its most L1, and the keys that its kernel settled once it saw how much was free.
         self.peak, self.settled = 0, dict[str, Any]()
+        self.earlier_peak = 0  # of the layer before, with room for the weights that it brings for this one
         self.works: tuple[Work, ...] = ()  # that it launched
         # L1 that no layer needs holds weights, which then cost no DRAM traffic. A heavy network makes room.
         weights = sum(op.weight.numel() * op.groups for op in graph.layers if isinstance(op, Conv))
@@ -86,7 +87,7 @@ class Machine(Memory):
         """With `prefetch`, the layer's weights may come while the layer before it runs."""
         op = job.op
         self.carrier = self.carrier if prefetch else None
-        self.peak, self.settled, self.works = 0, {}, ()
+        self.peak, self.earlier_peak, self.settled, self.works = 0, 0, {}, ()
         for name in self.waiting(op)[:spill] if spill else ():
             self.to_dram(name)
         result = job.run(self, job)
@@ -123,7 +124,7 @@ class Machine(Memory):
         buffer = then.reserve(tensor, placement.grid.down * placement.height, placement)
         if (needed := then.depth + self.carrier.circular_buffers) > self.target.l1_bytes - self.for_weights:
             return None
-        self.peak, self.serial = max(self.peak, needed), then.serial
+        self.earlier_peak, self.serial = needed, then.serial
         self.in_l1 = sorted([*self.in_l1, buffer], key=lambda held: held.depth)
         self.on_early_allocation(buffer)
         return buffer

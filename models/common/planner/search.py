@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, count
 from typing import Any
 
@@ -181,6 +181,9 @@ class _Search:
                     choice = Choice(
                         job, spill, not self.cautious, cost, machine.works, machine.peak, waiting, machine.settled
                     )
-                    yield _State(machine, (*state.choices, choice))
+                    before = state.choices
+                    if before and machine.earlier_peak > before[-1].peak:
+                        before = (*before[:-1], replace(before[-1], peak=machine.earlier_peak))
+                    yield _State(machine, (*before, choice))
                     if not kernel.sizes_its_blocks:  # Only such a kernel gains from more room than it needs.
                         break
