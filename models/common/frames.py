@@ -35,7 +35,7 @@ def run_batched(
             pending.append(tags)
             yield (frames,)
 
-    with closing(_prefetch(_batches(iter(items), batch), depth=2)) as batches:
+    with closing(prefetch(_batches(iter(items), batch), depth=2)) as batches:
         for outputs in net.stream(inputs(batches)):
             for index, tag in enumerate(pending.popleft()):
                 yield tag, tree_map(itemgetter(index), outputs)
@@ -53,10 +53,11 @@ def _batches(items: Iterator[tuple[T, torch.Tensor]], batch: int) -> Iterator[tu
     """Whole batches: a ported network has one input shape, so the last batch repeats its last frame."""
     while chunk := list(islice(items, batch)):
         frames = [frame for _, frame in chunk]
-        yield [tag for tag, _ in chunk], torch.stack(frames + frames[-1:] * (batch - len(frames)))
+        stacked = frames[0][None] if batch == 1 else torch.stack(frames + frames[-1:] * (batch - len(frames)))
+        yield [tag for tag, _ in chunk], stacked
 
 
-def _prefetch(items: Iterator[T], depth: int) -> Generator[T, None, None]:
+def prefetch(items: Iterator[T], depth: int) -> Generator[T, None, None]:
     """`items`, produced ahead on one thread. Its exceptions surface here, in their place in the order."""
     pool = ThreadPoolExecutor(1, thread_name_prefix="ttport-reader")
     try:

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from ..common.errors import InputError
-from ..common.frames import run_batched
+from ..common.frames import prefetch, run_batched
 from ..common.settings import Settings
 from ..common.spot_checks import SpotChecks
 from .agreement import check_frame
@@ -133,13 +133,15 @@ class Detector:
 
         def frames() -> Iterator[tuple[tuple[T, np.ndarray, Tensor], Tensor]]:
             try:
-                for tag, pixels in pictures:
+                for tag, pixels in read:
                     frame = self.framing.frame(pixels)
                     yield (tag, pixels, frame), frame
             except InputError as error:
                 unread.append(error)
 
-        with closing(run_batched(self._ported, frames(), self._batch)) as results:
+        # Decoding takes longer than resizing, so each has a thread.
+        read = prefetch(iter(pictures), depth=2)
+        with closing(read), closing(run_batched(self._ported, frames(), self._batch)) as results:
             yield from (Pass(*given, outputs) for given, outputs in results)
         if unread:
             raise unread[0]
