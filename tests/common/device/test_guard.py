@@ -13,7 +13,7 @@ def test_it_finds_the_fault_of_ttnns_pool(monkeypatch, network, tmp_path):
     monkeypatch.setattr(planning, "home", lambda: tmp_path)  # A plan made without the cure must not be cached.
     monkeypatch.setattr(pool, "pool_block_tiles", lambda *_: 1 << 10)
     module = network(lambda self, x: self.pool(x), pool=nn.MaxPool2d(2))
-    x, overrides = torch.randn(1, 264, 32, 32), {"pool": {"shard": "height", "layout": "row_major"}}
+    x, overrides = torch.randn(1, 264, 32, 32), {"pool": {"kernel": "ttnn", "shard": "height", "layout": "row_major"}}
     with (
         port(module, (x,), backend="simulator", overrides=overrides, guard=True) as ported,
         pytest.raises(CheckFailed, match=r"pool wrote outside its buffers: \d+ bytes .* L1 bank 0, over a live tensor"),
