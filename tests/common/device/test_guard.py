@@ -12,7 +12,12 @@ from ttport.common.planner import planning
 def test_it_finds_the_fault_of_ttnns_pool(monkeypatch, network, tmp_path):
     monkeypatch.setattr(planning, "home", lambda: tmp_path)  # A plan made without the cure must not be cached.
     monkeypatch.setattr(pool, "pool_block_tiles", lambda *_: 1 << 10)
-    module = network(lambda self, x: self.pool(x), pool=nn.MaxPool2d(2))
+
+    def forward(self, x):
+        waiting = self.conv(x)  # It takes the top of L1, past which the simulator itself would stop the pool.
+        return self.pool(x) + waiting
+
+    module = network(forward, conv=nn.Conv2d(264, 264, 2, 2), pool=nn.MaxPool2d(2))
     x, overrides = torch.randn(1, 264, 32, 32), {"pool": {"kernel": "ttnn", "shard": "height", "layout": "row_major"}}
     with (
         port(module, (x,), backend="simulator", overrides=overrides, guard=True) as ported,
