@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, count
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 from ..errors import DoesNotFitError
@@ -40,6 +40,7 @@ class Choice:
     cost: Cost  # with the moves that lead up to the layer
     works: tuple[Work, ...]  # what that is the cost of
     peak: int  # bytes of L1
+    earlier_peak: int  # that the layer before needs, if it brings weights for this one
     waiting: int  # tensors that could have been spilled
     settled: dict[str, Any]  # the keys that the kernel chose once it saw how much L1 was free
 
@@ -101,7 +102,9 @@ class _Search:
         states = [_State(start, ())]
         for op in self.graph.layers:
             states = self._advance(states, op)
-        return states[0].choices
+        choices = states[0].choices
+        raised = (replace(own, peak=max(own.peak, after.earlier_peak)) for own, after in pairwise(choices))
+        return (*raised, *choices[-1:])
 
     def _price(self, state: _State) -> float:
         return state.machine.cost.seconds
@@ -178,12 +181,10 @@ class _Search:
                             self.failure = failure
                         continue
                     cost = machine.cost.plus(state.machine.cost, -1)
+                    peaks = machine.peak, machine.earlier_peak
                     choice = Choice(
-                        job, spill, not self.cautious, cost, machine.works, machine.peak, waiting, machine.settled
+                        job, spill, not self.cautious, cost, machine.works, *peaks, waiting, machine.settled
                     )
-                    before = state.choices
-                    if before and machine.earlier_peak > before[-1].peak:
-                        before = (*before[:-1], replace(before[-1], peak=machine.earlier_peak))
-                    yield _State(machine, (*before, choice))
+                    yield _State(machine, (*state.choices, choice))
                     if not kernel.sizes_its_blocks:  # Only such a kernel gains from more room than it needs.
                         break
