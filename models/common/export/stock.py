@@ -63,8 +63,7 @@ def auto_shard_baseline(ported: Subject) -> tuple[Graph, Program]:
         row = row.without("dtype", "accumulate") if row.dtype == "float32" else row
         like = twin if isinstance(op, ConvTranspose) else op
         row = Row(**{key: value for key, value in (row | Row(kernel="ttnn")).given().items() if key in keys_of(like)})
-        row = row.without("input_dtype")
-        like = replace(like.unspread, inputs=like.inputs[:1], steps=()) if isinstance(like, Conv) else like
+        like = like.unfused if isinstance(like, Conv) else like
         rows[op.name] = with_formats(like, row, ported.settings.preset, ported.target)
     return graph, auto_sharded(graph, rows, ported.target)
 

@@ -146,6 +146,11 @@ class Conv(Window):
         return bool(self.steps) or len(self.inputs) > 1 or self.spread != (1, 1)
 
     @property
+    def unfused(self) -> "Conv":
+        """The conv alone, without what is fused into it."""
+        return replace(self.unspread, inputs=self.inputs[:1], steps=())
+
+    @property
     def activation(self) -> tuple[Step, ...]:
         """The steps that are left for the vector unit."""
         steps = self.steps[:-1] if self.steps[-1:] == (Step("relu"),) else self.steps

@@ -19,7 +19,10 @@ _EXACT = Row(fidelity="HiFi4")
 
 
 def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | None = None) -> Row:
-    """`row` with every format key filled in: from `suited`, as far as the target has its formats, else the preset."""
+    """`row` with every format key filled in: from `suited`, as far as the target has its formats, else the preset.
+
+    Keys that mean nothing to the layer's kernel are left out.
+    """
     if not target.accumulates:
         for key, valid in (("accumulate", ("none",)), ("dtype", ("bfloat16", "bfloat8_b"))):
             if getattr(row, key) not in (None, *valid):
@@ -37,7 +40,8 @@ def with_formats(op: Op, row: Row, preset: str, target: Target, suited: Row | No
         default |= Row(accumulate="fp32")
     if default.fidelity == "HiFi4":
         default |= Row(fidelity=target.best_fidelity(row.accumulate or default.accumulate))
-    return Row(**{key: value for key, value in default.given().items() if key in kernel.keys(op)}) | row
+    filled = default | row
+    return filled.without(*(filled.given().keys() - kernel.keys(op)))
 
 
 def upgrades(op: Op, row: Row, target: Target) -> Iterator[Row]:

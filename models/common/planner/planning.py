@@ -96,8 +96,7 @@ class Planning:
         return rewritten(self.traced, self.rewrites)
 
     def _row(self, op: Op) -> Row:
-        row = with_formats(op, self._given(op), self.settings.preset, self.target, self._suited.row(op))
-        return row.without(*(row.given().keys() - kernel_of(op, row).keys(op)))
+        return with_formats(op, self._given(op), self.settings.preset, self.target, self._suited.row(op))
 
     def _given(self, op: Op) -> Row:
         """The plan's row, less what no longer holds with the overrides, and then those."""

@@ -209,5 +209,5 @@ class DirectConvKernel(BandKernel):
         return result
 
     def emulated(self, op: Conv, row: Row, dtypes: Mapping[str, str]) -> Evaluate:
-        plain = EmulatedConv(replace(op.unspread, inputs=op.inputs[:1], steps=()), row, self.exact_sums)
+        plain = EmulatedConv(op.unfused, row, self.exact_sums)
         return partial(_fused, op, row, plain) if op.fused else plain

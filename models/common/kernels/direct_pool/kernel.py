@@ -49,10 +49,8 @@ class DirectPoolKernel(BandKernel):
         result = machine.allocate(op.name, op.shape.pixels, shards or machine.dram_placement(op.name, "bfloat16"))
         share, pitch = share_of(op.shape, grid.down), 2 * TILE * parts(op.shape.c, TILE * grid.across)
         bands = Bands(geometry_of(op, machine.graph[op.inputs[0]].shape), share, share, repeats_edge=True)
-        whole, room = (
-            PoolCall(bands, grid, target, inputs[0].placement, result.placement, pitch),
-            target.l1_bytes - machine.depth,
-        )
+        whole = PoolCall(bands, grid, target, inputs[0].placement, result.placement, pitch)
+        room = target.l1_bytes - machine.depth
         chosen = best_banding(whole, room, room - machine.for_weights)
         pool = chosen.call
 
