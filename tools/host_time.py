@@ -7,28 +7,22 @@ does beside a card, the spot checks too. Each run has a process of its own, whos
 """
 
 import argparse
-import io
-import resource
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from itertools import cycle
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import av
 import numpy as np
 import torch
 import ttport
 from PIL import Image
+from replaying import now, print_run, replaying
 from torch.utils._pytree import tree_map
 from ttport.cli.main import main as command
-from ttport.common.port import Ported
 from ttport.yolov4.media.recording import recording
 from ttport.yolov4.media.samples import bundled
 from ttport.yolov4.media.sources import Source
@@ -96,15 +90,7 @@ def stages(video: Path, weights: str | None, folder: Path) -> list[Any]:
 
 
 def run(how: str, video: Path, weights: str | None, folder: Path) -> str:
-    outputs = torch.load(folder / "outputs.pt")
-    stamps = []
-
-    def replay(_: Ported, frames: Iterable[Sequence[torch.Tensor]]) -> Iterator[Any]:
-        for _frame, output in zip(frames, cycle(outputs), strict=False):
-            stamps.append((time.perf_counter(), time.process_time()))
-            yield output
-
-    with patch.object(Ported, "stream", replay), patch.object(Ported, "__enter__"), redirect_stdout(io.StringIO()):
+    with replaying(torch.load(folder / "outputs.pt")) as stamps:
         if how == "Python":
             with ttport.detector(_MODEL, weights, "emulator") as detect:
                 sum(len(frame.detections) for frame in detect.video(video))
@@ -113,9 +99,8 @@ def run(how: str, video: Path, weights: str | None, folder: Path) -> str:
             with suppress(SystemExit):
                 command(["detect", str(video), *options, "--out", str(folder / "out")])
     frames = len(stamps) - _WARM_UP
-    wall, cpu = np.subtract((time.perf_counter(), time.process_time()), stamps[_WARM_UP]) / frames
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return f"{how}, {len(stamps)} frames: {1e3 * cpu:.2f} ms of CPU, {1 / wall:.0f} frames a second, {peak:.0f} MB"
+    wall, cpu = np.subtract(now(), stamps[_WARM_UP]) / frames
+    return f"{how}, {len(stamps)} frames: {1e3 * cpu:.2f} ms of CPU, {1 / wall:.0f} frames a second"
 
 
 def main() -> None:
@@ -129,8 +114,7 @@ def main() -> None:
         videos = [film(folder / f"{frames}.mp4", frames) for frames in (given.frames // 10, given.frames)]
         for how in ("Python", "--no-draw", "--draw"):
             for video in videos:
-                with ProcessPoolExecutor(1, get_context("forkserver")) as process:
-                    print(process.submit(run, how, video, given.weights, folder).result(), flush=True)
+                print_run(run, how, video, given.weights, folder)
 
 
 if __name__ == "__main__":

@@ -7,25 +7,17 @@ the float32 network's logits, so everything else runs as it does beside a card, 
 """
 
 import argparse
-import io
-import resource
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout, suppress
-from itertools import cycle
-from multiprocessing import get_context
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import nibabel
 import numpy as np
 import torch
 import ttport
+from replaying import now, print_run, replaying
 from scipy.ndimage import zoom
 from ttport.cli.main import main as command
-from ttport.common.port import Ported
 from ttport.unet_brain_mri.checkpoint import load_unet
 from ttport.unet_brain_mri.cohort import Cohort
 from ttport.unet_brain_mri.reference import SIZE
@@ -47,23 +39,12 @@ def write_case(patient: Path, folder: Path) -> None:
 
 
 def run(how: str, cases: int, folder: Path) -> str:
-    logits, cohort, stamps = torch.load(folder / "logits.pt"), folder / f"{how}{cases}", []
+    cohort = folder / f"{how}{cases}"
     for number in range(cases):
         (case := cohort / f"BraTS20_Training_{number:03}").mkdir(parents=True)
         for file in (folder / "case").iterdir():
             (case / file.name.replace("case", case.name)).hardlink_to(file)
-
-    def replay(_: Ported, frames: Iterable[Sequence[torch.Tensor]]) -> Iterator[torch.Tensor]:
-        for number, (_frame, output) in enumerate(zip(frames, cycle(logits), strict=False)):
-            if number == _SHAPE[0] - 1:
-                stamps.append(time.process_time())
-            yield output
-
-    with (
-        patch.object(Ported, "stream", replay),
-        patch.object(Ported, "__enter__", lambda ported: ported),
-        redirect_stdout(io.StringIO()),
-    ):
+    with replaying(torch.load(folder / "logits.pt")) as stamps:
         if how == "Python":
             with ttport.segmenter(backend="emulator") as segment:
                 for case in cohort.iterdir():
@@ -71,8 +52,8 @@ def run(how: str, cases: int, folder: Path) -> str:
         else:
             with suppress(SystemExit):
                 command(["segment", str(cohort), "--backend", "emulator", "--out", str(folder / "out")])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return f"{how}, {cases} cases: {(time.process_time() - stamps[0]) / (cases - 1):.2f} s of CPU each, {peak:.0f} MB"
+    spent = now().cpu - stamps[_SHAPE[0] - 1].cpu  # since the first case's last slice
+    return f"{how}, {cases} cases: {spent / (cases - 1):.2f} s of CPU each"
 
 
 def main() -> None:
@@ -87,8 +68,7 @@ def main() -> None:
         framing = Framing.of(scan, SIZE)
         torch.save([unet(framing.frame(index)[None]) for index in range(len(framing))], folder / "logits.pt")
         for how, cases in (("Python", 10), ("CLI", 10), ("CLI", given.cases)):
-            with ProcessPoolExecutor(1, get_context("forkserver")) as process:
-                print(process.submit(run, how, cases, folder).result(), flush=True)
+            print_run(run, how, cases, folder)
 
 
 if __name__ == "__main__":
