@@ -112,12 +112,12 @@ def test_bad_input_is_one_message(run, arguments, message):
     assert message in result.err
 
 
-@pytest.mark.parametrize("target", ["n150", "e150", "n300", "p150"])
-def test_an_estimate_is_called_an_estimate(run, target):
+@pytest.mark.parametrize(("target", "layers"), [("n150", 3), ("e150", 4), ("n300", 3), ("p150", 4)])
+def test_an_estimate_is_called_an_estimate(run, target, layers):
     result = json.loads(run("bench", *SMALL, "--backend", "emulator", "--target", target, "--json").out)
     assert result.keys() & {"fps", "clocks", "estimated_fps"} == {"estimated_fps"}
     assert (result["backend"], result["target"]) == ("emulator", target)
-    assert result["programs"] >= len(result["layers"]) >= 3  # Only the direct conv fuses its Mish.
+    assert result["programs"] >= len(result["layers"]) == layers  # Only the direct conv fuses its Mish.
     assert result["dram_bytes"] >= 2 * (32 * 32 * 3 + 14 * 14 * 64)
 
 

@@ -18,21 +18,21 @@ def unet():
     return TtUNet(UNet(), (96, 128), settings=Settings("emulator")).planning
 
 
-def total(choices, target):
+def total(choices):
     return sum(choice.cost.seconds for choice in choices)
 
 
 @pytest.mark.parametrize("shard", ["height", "block"])
 def test_the_search_beats_one_sharding_for_all(unet, shard):
     uniform = schedule(unet.graph, unet.rows, unet.target, prefer=shard)
-    assert total(unet.choices, unet.target) < total(uniform, unet.target)
+    assert total(unet.choices) < total(uniform)
 
 
 @pytest.mark.slow
 def test_the_search_finds_a_spill_that_pays_only_later():
     def priced(overrides):
         planning = TtUNet(UNet(), (304, 640), 2, Settings("emulator", overrides=overrides, replan=True)).planning
-        return total(planning.choices, planning.target)
+        return total(planning.choices)
 
     assert priced({}) <= min(priced({name: {"spill": 1}}) for name in ("encoder3.enc3conv1", "encoder4.enc4conv1"))
 

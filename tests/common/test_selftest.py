@@ -41,7 +41,7 @@ def test_each_case_is_exact_in_the_devices_formats_and_runs_its_kernel(kernel, o
     ported = port(case.module, case.frames[0], backend=on, overrides=case.overrides, min_pcc=None)
     launched = {type(line.instruction).__name__ for line in ported.program.frame if line.instruction.writes}
     own = {"copy": "RunCopy", "map": "RunMap", "conv": "RunDirectConv", "pool": "RunDirectPool"}[kernel]
-    assert launched | {"RunCopy"} == {"RunCopy", own} and own in launched
+    assert launched == ({own} if kernel == "pool" else {"RunCopy", own})  # The pool reads and writes DRAM itself.
     for frame in case.frames:
         torch.testing.assert_close(ported(*frame), case.module(*frame), rtol=0, atol=1e-6)
 
