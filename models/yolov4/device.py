@@ -32,6 +32,11 @@ SHARDING = {
 # bfloat16 has steps of two pixels beyond 256, so boxes are decoded in float32.
 _FLOAT32 = {"dtype": "float32", "weights_dtype": "bfloat16", "fidelity": "HiFi4"}
 
+# The unpackers set the pace of a 3x3 conv at LoFi, and bfloat8_b halves the input that they have to read. The first
+# stages keep theirs whole, since their errors have the furthest to grow.
+_LATE_3X3 = ("down[3-5].down", "down[3-5].res.*.b", "neck.*.[13]", "head.*.[13]", "head.*.down", "head.*.hidden")
+_PACKED = {glob: {"input_dtype": "bfloat8_b"} for glob in _LATE_3X3}
+
 
 def _box_layers(scale: Scale) -> list[str]:
     """The layers of `DecodeScale` that make centres and sizes."""
@@ -46,7 +51,9 @@ def recipe(network: Yolo) -> Recipe:
         for layer in _box_layers(scale)
     }
     plans = Path(__file__).with_name("plans") if type(network) in MODELS.values() else None
-    return Recipe(formats={"accurate": boxes, "fast": boxes}, plans=plans, name=network.name, weights=network.origin)
+    return Recipe(
+        formats={"accurate": boxes, "fast": _PACKED | boxes}, plans=plans, name=network.name, weights=network.origin
+    )
 
 
 class TtYolov4(Ported):

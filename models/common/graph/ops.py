@@ -117,7 +117,10 @@ class Window(Op):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conv(Window):
-    """Several `sources` are concatenated first. `steps` follow: functions of the result, then a residual, then ReLU."""
+    """Several `sources` are concatenated first.
+
+    `steps` follow: functions of the result, then the sum or product with one more tensor, then ReLU.
+    """
 
     kind = "conv"
     weight: Tensor  # [out, in / groups, kernel height, kernel width]
@@ -138,7 +141,7 @@ class Conv(Window):
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return self.inputs[:-1] if Step("add") in self.steps else self.inputs
+        return self.inputs[:-1] if any(step.takes_input for step in self.steps) else self.inputs
 
     @property
     def fused(self) -> bool:

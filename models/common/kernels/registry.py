@@ -5,6 +5,7 @@ from ..graph.ops import Op
 from ..hardware.targets import Target
 from ..machine.machine import Movers
 from ..plans.rows import Row
+from .bands.prefetching import with_early_weights
 from .copy.kernel import CopyKernel, move
 from .direct_conv.kernel import DirectConvKernel
 from .direct_pool.kernel import DirectPoolKernel
@@ -23,7 +24,7 @@ KERNELS: list[Kernel] = [
     TtnnPoolKernel(),
 ]
 
-MOVERS = Movers(move, convert)
+MOVERS = Movers(move, convert, with_early_weights)
 
 
 def kernels_taking(op: Op) -> list[Kernel]:

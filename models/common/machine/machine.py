@@ -5,7 +5,7 @@ is the one that was priced.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..graph.graph import Graph
@@ -31,6 +31,8 @@ class Movers(NamedTuple):
         ["Machine", Buffer, Buffer, range], None
     ]  # from one placement to another; the range is DRAM's pixels
     convert: Callable[["Machine", Buffer, Buffer], None]  # to another layout or number format, on the same cores
+    # For lowering: gives a program's launches the weights of later ones to bring.
+    prefetch: Callable[[Sequence[Any], Callable[[Any, int], bool]], Sequence[Any]]
 
 
 class Carrier(NamedTuple):

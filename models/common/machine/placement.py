@@ -24,10 +24,11 @@ def busy_counts(tiles: int, most: int) -> list[int]:
 class Grid(NamedTuple):
     """A packed grid is a block grid that is taller than the chip, such as 16x4: its rows share the chip's rows.
 
-    Only ttport's own kernels can work on one.
+    A stacked one is wider than the chip, such as 4x16: its further columns lie under its first. Only ttport's own
+    kernels can work on either, and no tensor lies on a stacked one.
     """
 
-    shard: str  # height, width, block, packed, or dram
+    shard: str  # height, width, block, packed, stacked, or dram
     down: int  # cores that share the pixels
     across: int  # cores that share the channels
 
@@ -37,12 +38,14 @@ class Grid(NamedTuple):
 
     def core(self, down: Any, across: Any, columns: int) -> Any:
         """Which core, counted row by row on a chip with `columns` in a row, holds a part. Also for arrays of parts."""
+        if self.shard == "stacked":
+            return (across // columns * self.down + down) * columns + across % columns
         return down * (columns if self.shard == "block" else self.across) + across
 
     @property
     def scheme(self) -> str:
         """What a plan calls its sharding."""
-        return "block" if self.shard == "packed" else self.shard
+        return "block" if self.shard in ("packed", "stacked") else self.shard
 
     @property
     def label(self) -> str:

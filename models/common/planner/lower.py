@@ -10,12 +10,14 @@ from ..kernels.registry import MOVERS
 from ..machine.jobs import Job
 from ..machine.machine import Machine
 from ..machine.memory import Buffer
-from ..machine.placement import DRAM
+from ..machine.placement import DRAM, Placement
 from ..machine.windows import Slice
 from ..plans.rows import Row
 from ..program.builder import Builder, variable
+from ..program.calls import Variable
 from ..program.instructions import Allocate, Fill, Free
 from ..program.program import Held, Instruction, Line, Program
+from .history import History
 from .search import Choice
 
 _L1_MARGIN = 32_768  # for what the estimates of ttnn's own ops may miss
@@ -28,8 +30,9 @@ def lower(
     lowering = Lowering(graph, rows, target)
     for choice in choices:
         lowering.run(choice.job, choice.spill, choice.prefetch)
-    spare = target.l1_bytes - _L1_MARGIN - max((choice.peak for choice in choices), default=0)
-    return lowering.finish(spare if fill_l1 else 0)
+    room = target.l1_bytes - _L1_MARGIN
+    lowering.prefetch(max(room - lowering.for_weights, lowering.history.peak()))
+    return lowering.finish(room - lowering.history.peak() if fill_l1 else 0)
 
 
 def _held(op: Op, buffer: Buffer) -> Held:
@@ -42,6 +45,7 @@ class Lowering(Machine):
         super().__init__(graph, rows, target, MOVERS)
         self.builder = builder = Builder(target)
         self._scratch = 0  # the largest circular buffers of the launches since the last instruction
+        self.history = History()
         for name, buffer in self.given.items():
             if not graph.users[name]:
                 continue
@@ -54,6 +58,37 @@ class Lowering(Machine):
             else:
                 builder.program.inputs[name] = builder.program.given[name]
 
+    def prefetch(self, room: int) -> None:
+        """Let launches bring later ones' weights, as long as no more than `room` bytes of L1 are ever in use."""
+        frame = self.builder.program.frame
+        launches = [line for line in frame if line.instruction.writes]
+
+        def place_of(line: Line) -> int:
+            return next(place for place, other in enumerate(frame) if other is line)
+
+        def outlive(tensor: Variable, launch: int) -> bool:
+            if not self.history.allocate_sooner(tensor, launch, room):
+                return False
+            allocation = next(
+                x for x in frame if isinstance(x.instruction, Allocate) and x.instruction.tensor == tensor
+            )
+            del frame[place_of(allocation)]
+            frame.insert(place_of(launches[launch]), allocation._replace(layer=launches[launch].layer))
+            return True
+
+        changed = self.movers.prefetch([line.instruction for line in launches], outlive)
+        for line, instruction in zip(launches, changed, strict=True):
+            frame[place_of(line)] = line._replace(instruction=instruction)
+
+    def reserve(self, tensor: str, pixels: int, placement: Placement) -> Buffer:
+        buffer = super().reserve(tensor, pixels, placement)
+        self.history.reserve(buffer)
+        return buffer
+
+    def release(self, buffer: Buffer) -> None:
+        super().release(buffer)
+        self.history.release(buffer)
+
     def finish(self, spare: int) -> Program:
         return self.builder.finish(spare, round(self.cost.dram_bytes))
 
@@ -65,11 +100,14 @@ class Lowering(Machine):
         return [(part, 1) for part in job.slices]
 
     def emit(self, write: Callable[[Builder], Instruction]) -> None:
-        self.builder.emit(replace(write(self.builder), scratch=self._scratch))
+        self.builder.emit(instruction := replace(write(self.builder), scratch=self._scratch))
+        if instruction.writes:
+            self.history.end_instruction()
         self._scratch = 0
 
     def on_launch(self, circular_buffers: int) -> None:
         self._scratch = max(self._scratch, circular_buffers)
+        self.history.launch(circular_buffers)
 
     def _allocation(self, buffer: Buffer) -> Allocate:
         columns = self.target.columns
@@ -85,6 +123,7 @@ class Lowering(Machine):
     def on_early_allocation(self, buffer: Buffer) -> None:
         frame, place = self.builder.program.frame, self.builder.last_launch()
         frame.insert(place, Line(frame[place].layer, self._allocation(buffer)))
+        self.history.reserve_early(buffer)
 
     def on_free(self, buffer: Buffer) -> None:
         if not self._outlives_the_frame(buffer):

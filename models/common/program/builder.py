@@ -1,7 +1,6 @@
 """What a kernel writes its instructions with."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
@@ -47,10 +46,6 @@ class Builder:
         frame = self.program.frame
         return next(place for place in reversed(range(len(frame))) if frame[place].instruction.writes)
 
-    def amend_last_launch(self, **changes: Any) -> None:
-        line = self.program.frame[place := self.last_launch()]
-        self.program.frame[place] = line._replace(instruction=replace(line.instruction, **changes))
-
     def set_up(self, instruction: Instruction) -> None:
         """For an instruction that runs once, before the first frame."""
         self.program.setup.append(Line(self.layer, instruction))
@@ -85,11 +80,12 @@ class Builder:
         return stored
 
     def finish(self, spare: int, dram_bytes: int) -> Program:
-        """`spare` bytes of L1 hold what is stored, the most read first. `dram_bytes` is the tensors' own traffic."""
+        """`spare` bytes of L1 hold tables and then weights, the most read first. `dram_bytes` is the tensors' traffic."""
         program, lines = self.program, []
         program.dram_bytes = dram_bytes
         for stored, own in sorted(
-            self._stored.items(), key=lambda item: item[1].l1_bytes(self.target) / item[1].traffic
+            self._stored.items(),
+            key=lambda item: (not item[1].is_table, item[1].l1_bytes(self.target) / item[1].traffic),
         ):
             in_l1 = own.l1_bytes(self.target) <= spare
             spare -= in_l1 * own.l1_bytes(self.target)

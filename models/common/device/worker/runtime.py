@@ -114,7 +114,11 @@ def stored_table(device: ttnn.MeshDevice, table: np.ndarray, in_l1: bool) -> ttn
     on_noc = np.array([core.x | core.y << 8 for core in cores])
     table, remote = table.copy(), table[..., 1]
     table[..., 1] = np.where(remote < len(cores), on_noc[remote.clip(max=len(cores) - 1)], remote)
-    return stored(device, table.reshape(-1, table.shape[-2] * table.shape[-1]), in_l1)
+    if not in_l1:
+        return stored(device, table.reshape(-1, table.shape[-2] * table.shape[-1]), in_l1)
+    by_core = np.moveaxis(table, 0, 3).reshape(len(cores), -1)  # Each core then reads its own runs where they lie.
+    memory = sharding("height", len(cores), (1, by_core.shape[1]), table.shape[2])
+    return tensor_of(by_core, ttnn.int32, device=device, memory=memory)
 
 
 # Programs of ttport's own kernels.
@@ -126,7 +130,8 @@ def address(tensor: ttnn.Tensor) -> list[int]:
 
 def whereabouts(tensor: ttnn.Tensor) -> list[int]:
     """Of something stored: its address, whether that is in L1, and the bytes of a page."""
-    return [tensor.buffer_address(), int(tensor.memory_config() == ttnn.L1_MEMORY_CONFIG), 4 * tensor.shape[-1]]
+    in_l1 = tensor.memory_config().buffer_type == ttnn.BufferType.L1
+    return [tensor.buffer_address(), int(in_l1), 4 * tensor.shape[-1]]
 
 
 def corner(device: ttnn.MeshDevice, rows: int, columns: int) -> list[int]:

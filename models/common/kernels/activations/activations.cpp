@@ -61,7 +61,7 @@ template <uint32_t = 0>
 ALWI void sigmoid_init() {
     SET(MINUS_ONE, -1), SET(12, -1.44269504), SET(13, 118.875092), SET(7, 8.262140), SET(14, 237), reciprocal_init();
 }
-FUNCTION(sigmoid) {
+FUNCTION(sigmoid_into_b) {
     constexpr uint32_t ROUNDER = 0x4B40, MINUS = 0x8000, VERTEX = 0x403A;  // bfloat16: 1.5 * 2^23, and 2.90625
     LOAD(A) MAD(A, A, 12, 13) AT_LEAST(A, ZERO) AT_MOST(A, 14)
     BOTH(TTI_SFPMOV(0, A, B, 0)) BOTH(TTI_SFPADDI(ROUNDER, B, 0)) BOTH(TTI_SFPADDI(MINUS | ROUNDER, B, 0))
@@ -69,8 +69,16 @@ FUNCTION(sigmoid) {
     BOTH(TTI_SFPADDI(ROUNDER, B, 0)) BOTH(TTI_SFPSHFT(23, 0, B, 1))
     BOTH(TTI_SFPADDI(VERTEX, A, 0)) MAD(A, A, A, 7) MAD(A, A, A, ZERO) MAD(A, A, B, ONE)
     reciprocal<PLACE>();
-    STORE(B)
 }
+FUNCTION(sigmoid) { sigmoid_into_b<PLACE>(); STORE(B) }
+
+template <uint32_t = 0>
+ALWI void silu_init() { sigmoid_init(); }
+FUNCTION(silu) { sigmoid_into_b<PLACE>(); LOAD(A) MAD(A, A, B, ZERO) STORE(A) }
+
+template <uint32_t LOW, uint32_t HIGH>
+ALWI void clamp_init() { set_bits<12, LOW>(), set_bits<13, HIGH>(); }
+FUNCTION(clamp) { LOAD(A) AT_LEAST(A, 12) AT_MOST(A, 13) STORE(A) }
 
 // See mish.py. The table fills six of the eight registers, so each group's store waits for the next group's gap.
 template <uint32_t = 0>
@@ -136,7 +144,7 @@ ALWI void on_tile(uint32_t tile) {
 }  // namespace own
 #endif
 
-#define OWN_INIT(name, parameter) MATH((_llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>(), own::name##_init<parameter>()))
+#define OWN_INIT(name, ...) MATH((_llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>(), own::name##_init<__VA_ARGS__>()))
 #ifdef TRISC_MATH
 #define OWN_CALL(name, tile, passes) own::on_tile<ROWS, passes, own::name<0>, own::name<4>>(tile)
 #else

@@ -36,7 +36,7 @@ _UNARY = {
         name: Function("binop_with_scalar_tile_init()", f"{name}_unary_tile(t, {{0}})", 7, _SCALAR)
         for name in ("add", "sub", "mul")
     },
-    "clamp": _stock("clamp", 14, "eltwise_unary/clamp.h", ", {0}, {1}"),
+    "clamp": _own("clamp", 6, "{0}, {1}"),
     "elu": _stock("elu", 40, "eltwise_unary/elu.h", ", {0}"),
     "exp": _stock("exp", 26, "eltwise_unary/exp.h", mode="<false>"),
     "gelu": _stock("gelu", 50, "eltwise_unary/gelu.h", mode="<false>"),
@@ -46,7 +46,7 @@ _UNARY = {
     "mish": _own("mish", 20),
     "relu": _stock("relu", 6, "eltwise_unary/relu.h"),
     "sigmoid": _own("sigmoid", 21),
-    "silu": _stock("silu", 44, "compute_kernel_api.h"),
+    "silu": _own("silu", 23),
     "tanh": _stock("tanh", 30, "compute_kernel_api.h"),
 }
 

@@ -18,6 +18,7 @@ from .instruction import Buffers
 _BEARABLE = 1.15  # times the time of the fastest bands
 _SPARE_SHARE, _FIRST_GATHER = 0.8, 2500  # clocks
 _ROW_SLACK = 1.15  # times an even share
+_MOST_STACKED = 128  # pixels of a core
 _POSITIONS = (64, 128, 256, 512, 1024)  # of the bands that are worth trying
 
 
@@ -27,8 +28,8 @@ def share_of(shape: Shape, down: int) -> int:
     return in_rows if in_rows <= even * _ROW_SLACK and parts(shape.pixels, in_rows) == down else even
 
 
-def band_grids(shape: Shape, target: Target) -> Grids:
-    """For a layer that computes so many pixels and channels."""
+def band_grids(shape: Shape, target: Target, stacks: bool) -> Grids:
+    """For a layer that computes so many pixels and channels. With `stacks`, stacked grids are among them."""
     by_shard, tiles = {}, parts(shape.c, TILE)
     for shard in SHARDS:
         across = busy_counts(tiles, most_across(shard, target))
@@ -42,12 +43,25 @@ def band_grids(shape: Shape, target: Target) -> Grids:
                 by_unit = [_packed(parts(shape.pixels, unit), count, target) for unit in (1, shape.w)]
                 valid += by_unit[0]
                 promising += [some[0] for some in by_unit if some and some[0].cores * 1.7 > target.cores]
+        if shard == "block" and stacks:
+            valid += (stacked := _stacked(shape.pixels, tiles, target))
+            promising += stacked
         by_shard[shard] = valid, [grid for grid in promising if grid in valid]
     return by_shard
 
 
 def _packed(units: int, across: int, target: Target) -> list[Grid]:
     return [Grid("packed", down, across) for down in busy_counts(units, target.cores // across) if down > target.rows]
+
+
+def _stacked(pixels: int, tiles: int, target: Target) -> list[Grid]:
+    """Each core then needs fewer weights, whose multicasts share no link. That pays on small maps."""
+    shapes = ((target.rows // stack, target.columns * stack) for stack in (2, 4))
+    return [
+        Grid("stacked", down, across)
+        for down, across in shapes
+        if tiles % across == 0 and down in busy_counts(pixels, down) and pixels <= down * _MOST_STACKED
+    ]
 
 
 @dataclass(frozen=True)

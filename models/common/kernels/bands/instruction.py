@@ -16,6 +16,7 @@ from .streams import Cores, Stream
 Buffers = tuple[tuple[int, int], ...]  # Each circular buffer's pages and their size, in the order of data.cpp.
 GATHERED, RESULTS, STRIPS, WEIGHTS = 0, 1, 5, 6
 _SIGNAL = 32  # bytes
+MOST_STREAMS = 3
 WORD = 16  # bytes. The compute engine's addresses count these.
 
 
@@ -39,7 +40,8 @@ class RunBands(Instruction):
     inputs: tuple[Variable, ...]
     table: Variable
     weights: Stream | None = None
-    next_weights: Stream | None = None  # the beginning of the next layer's
+    next_weights: tuple[Stream, ...] = ()  # parts of the next two layers'
+    spare_clocks: float  # that its movers have for any weights
     formats: tuple[str, ...]  # of the buffers
     grid: Grid
     columns: int  # of the chip's cores
@@ -54,20 +56,22 @@ class RunBands(Instruction):
 
     @property
     def also_writes(self) -> tuple[Variable, ...]:
-        return tuple(stream.early for stream in (self.weights, self.next_weights) if stream and stream.early)
+        return tuple(stream.early for stream in (self.weights, *self.next_weights) if stream and stream.early)
 
     def statements(self) -> Sequence[Statement]:
         nothing = Stream(self.table, self.grid, 0, 0, 0)
-        streams = own, _ = self.weights or nothing, self.next_weights or nothing
-        cores, next_cores = (Cores.of(stream.grid, self.columns) for stream in streams)
-        rectangle = max(cores.rows, next_cores.rows), max(cores.columns, next_cores.columns)
+        own, *_ = streams = (self.weights or nothing, *self.next_weights)
+        cores, *_ = every = [Cores.of(stream.grid, self.columns) for stream in streams]
+        rectangle = max(x.rows for x in every), max(x.columns for x in every)
+        padded = (*streams, *[nothing] * (MOST_STREAMS - len(streams)))
         movers = call(
             "movers",
             self.data_source,
             call("whereabouts", self.table),
-            *(words for stream in streams for words in stream.arguments(self.columns)),
             [self.bands],
             Once("corner", call("corner", DEVICE, *rectangle)),
+            [len(streams)],
+            *(words for stream in padded for words in stream.arguments(self.columns)),
             *(call("address", tensor) for tensor in (self.writes, *self.inputs)),
         )
         config = Once("compute", call("ttnn.ComputeConfigDescriptor", fp32_dest_acc_en=True))
@@ -78,7 +82,7 @@ class RunBands(Instruction):
             movers,
             compute=call("kernel", self.compute_source, config, [], [self.bands, *cores[1:], own.first], own.address),
             buffers=[(*pages, named(dtype)) for pages, dtype in zip(self.buffers, self.formats, strict=True)],
-            semaphores=4,
+            semaphores=2 * len(streams),
         )
         return [Do(launch)]
 
@@ -94,8 +98,8 @@ class RunBands(Instruction):
                 carry_out(next_list(own), gathered[place], inputs, writing=False)
             return gathered
 
-        if self.next_weights:
-            self.next_weights.bring(chip)
+        for stream in self.next_weights:
+            stream.bring(chip)
         gathered = gather()
         for band in range(self.bands):
             results = arithmetic(gathered)

@@ -21,6 +21,7 @@ class BandKernel(Kernel):
     family = "direct"
     stand_in = "ttnn"
     sizes_its_blocks = True
+    has_weights: ClassVar[bool] = False
 
     # What it allows of the keys that it cannot take in full.
     allowed: ClassVar[dict[str, tuple[object, ...]]] = {
@@ -42,7 +43,7 @@ class BandKernel(Kernel):
 
     def jobs(self, options: Options, slices: int) -> Iterator[Job]:
         shape = self.computed(options.op)
-        for grid in options.choose_grids(band_grids(shape, options.target)):
+        for grid in options.choose_grids(band_grids(shape, options.target, self.has_weights)):
             if options.allows("act_block_h", round_up(share_of(shape, grid.down), TILE)):
                 yield Job(options.op, {"shard": grid.scheme, "grid": grid.label, "slices": slices}, grid, (), self.run)
 
@@ -53,8 +54,11 @@ class BandKernel(Kernel):
     def run(self, machine: Machine, job: Job) -> Buffer:
         op, computed = job.op, self.computed(job.op)
         held = {name: self._as_rows(machine, job, name) for name in dict.fromkeys(op.inputs)}
-        height = share_of(computed, job.grid.down) * op.shape.pixels // computed.pixels
-        shards = sharded(job.grid, op.shape.pixels, op.shape.c, "row_major", machine.dtypes[op.name])
+        grid, target = job.grid, machine.target
+        if grid.shard == "stacked":
+            grid = Grid("block", busy_counts(computed.pixels, target.rows)[0], target.columns)
+        height = share_of(computed, grid.down) * op.shape.pixels // computed.pixels
+        shards = sharded(grid, op.shape.pixels, op.shape.c, "row_major", machine.dtypes[op.name])
         shards = shards._replace(height=height)
         # What only the host reads goes straight to DRAM, while later bands are computed.
         to_dram = job.keys["slices"] or (op.name in machine.graph.outputs and not machine.graph.users[op.name])

@@ -8,8 +8,6 @@ from ...machine.placement import Grid, parts
 from ...program.calls import Variable, call
 from ...program.chip import WRITTEN, Chip, Fault
 
-_ALONE, _BY_COLUMN, _BY_ALL = range(3)  # `Sharing` in data.cpp
-
 
 class Cores(NamedTuple):
     """The rectangle around a grid. Weights are multicast to all of it, so a last row's idle cores take part."""
@@ -35,6 +33,7 @@ class Stream(NamedTuple):
     first: int
     end: int
     early: Variable | None = None  # The tensor that they go to, if some come early. Otherwise it is a circular buffer.
+    page_clocks: float = 0  # that each takes to arrive
 
     @property
     def address(self) -> Any:
@@ -42,9 +41,11 @@ class Stream(NamedTuple):
 
     def arguments(self, columns: int) -> list[Any]:
         """`StreamArguments` in data.cpp, as lists of words."""
-        grid = self.grid
-        sharing = _ALONE if grid.down == 1 else _BY_ALL if grid.across == 1 else _BY_COLUMN
-        words = [self.first, self.end, self.pages, grid.across, sharing, *Cores.of(grid, columns)]
+        grid, cores = self.grid, Cores.of(self.grid, columns)
+        sharing_rows = grid.down if grid.shard in ("width", "stacked") else cores.rows
+        last_rows = range(sharing_rows - 1, cores.rows, sharing_rows) if self.end > self.first else ()
+        sending_rows = sum(1 << row for row in last_rows)
+        words = [self.first, self.end, self.pages, grid.across, sharing_rows, sending_rows, cores.columns, cores.busy]
         return [call("whereabouts", self.stored), words, self.address]
 
     def bring(self, chip: Chip) -> np.ndarray:

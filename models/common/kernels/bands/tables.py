@@ -1,5 +1,7 @@
 """The runs of copies that gather each band's input and scatter its result."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from torch import Tensor
 
@@ -68,7 +70,7 @@ class Table:
         planes, across = np.arange(source.grid.across), np.arange(self._grid.across)[:, None]
         runs = np.tile(template[:, None, None], (1, len(across), len(planes)))
         runs["tensor"], runs["list"], runs["plane_step"] = tensor, gather_list(runs["list"]), plane * (len(planes) > 1)
-        runs["owner"] += across
+        runs["owner"] += self._grid.core(0, across, self._target.columns)
         runs["core"] += planes * (runs["core"] != ZEROS)
         runs["local"] += origin + planes * plane
         self._runs += routed(runs, False, self._target)
@@ -83,17 +85,19 @@ class Table:
             if (size := stop - start) not in templates:
                 templates[size] = self._template(pixels, other, pitch, size)
             found.append(runs := templates[size].copy())
-            runs["owner"] += ours
+            runs["owner"] += self._grid.core(0, ours, self._target.columns)
             runs["core"] += theirs
             runs["local"] += start - ours * pitch
             runs["remote"] += start - theirs * other.pitch
         return np.concatenate(found)
 
-    def gather_own(self, tensor: int, source: Placement, pixels: np.ndarray, origin: int, pitch: int) -> None:
-        """Each core gathers only the channels that it computes."""
+    def gather_own(
+        self, tensor: int, source: Placement, pixels: np.ndarray, origins: Sequence[int], pitch: int
+    ) -> None:
+        """Each core gathers only the channels that it computes. Bands take the `origins` in turn."""
         runs = self._own_channels(source, pixels, pitch)
+        runs["local"] += np.take(origins, runs["list"], mode="wrap")
         runs["tensor"], runs["list"] = tensor, gather_list(runs["list"])
-        runs["local"] += origin
         self._runs += routed(runs[:, None], False, self._target)
 
     def scatter(self, result: Placement, pixels: np.ndarray, pitch: int) -> None:

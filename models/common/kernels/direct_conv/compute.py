@@ -34,7 +34,9 @@ class Sizes(NamedTuple):
     page: int  # the length of the pieces that they arrive in
     bias: int
     activates: int
-    residual: int  # where its strips begin, or 0
+    residual: int  # where it is gathered, or 0
+    other_residual: int  # the same, for every second band
+    gated: int
     relu: int
 
 
@@ -96,7 +98,9 @@ def compute_of(op: Conv, call: DirectCall, approximate: bool) -> Compute:
         page=call.pages[1] // WORD,
         bias=int(call.bias),
         activates=len(op.activation),
-        residual=call.operands[-1].start // WORD if call.residual else 0,
+        residual=min(call.residual_slots, default=0) // WORD,
+        other_residual=max(call.residual_slots, default=0) // WORD,
+        gated=int(call.gated),
         relu=int(op.relu or op.steps[-1:] == (Step("relu"),)),
     )
     strips = (Strips(x.gathered // WORD, x.stride // WORD, x.strips, x.length, x.start // WORD) for x in call.operands)

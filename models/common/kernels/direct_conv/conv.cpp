@@ -32,8 +32,8 @@ ALWI void compute_block(uint32_t position, uint32_t channels) {
         MATH((matrix::activate<ROWS>()));
     }
     if constexpr (RESIDUAL) {
-        UNPACK((unpacking::feed_residual(position, channels)));
-        MATH((matrix::add_residual<ROWS>()));
+        UNPACK((unpacking::feed_residual<ROWS>(position, channels)));
+        MATH((GATED ? matrix::multiply_by_gate<ROWS>() : matrix::add_residual<ROWS>()));
     }
     MATH((matrix::end_block()));
     PACK((packing::write_block<ROWS>(position, channels)));  // with ReLU, if there is one
@@ -60,6 +60,9 @@ void kernel_main() {
     compute_kernel_hw_startup(GATHERED, STRIPS, RESULTS);
     UNPACK((unpacking::start(), unpacking::find_buffers()));
     MATH((matrix::start()));
+    if constexpr (GATED) {
+        MATH((_llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>()));
+    }
     ACTIVATION_SET_UP
     PACK((packing::start()));
     if constexpr (PACKED && BIAS) {

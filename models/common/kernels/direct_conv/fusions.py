@@ -20,18 +20,18 @@ def fuse_concat(graph: Graph, op: Op) -> list[Op] | None:
 
 
 def fuse_activation(graph: Graph, op: Op) -> list[Op] | None:
-    """A conv applies its activation, and adds a residual, before its sums leave the registers."""
+    """A conv applies its activation, and adds a residual or multiplies by a gate, before its sums leave the registers."""
     if not isinstance(op, Map) or len(op.inputs) > 2:
         return None
     steps = op.steps[:-1] if op.steps[-1] == Step("relu") else op.steps
-    if len(op.inputs) == 2 and steps[-1:] != (Step("add"),):
+    if len(op.inputs) == 2 and steps[-1:] not in ((Step("add"),), (Step("mul"),)):
         return None
     # A residual is added in bfloat16, which must not cost a constant, such as a grid of coordinates, its precision.
     constants = (source.value for source in (graph[name] for name in op.inputs) if isinstance(source, Constant))
     if any((value.bfloat16() != value).any() for value in constants):
         return None
     later_first = sorted(op.inputs, key=lambda name: -graph.ops.index(graph[name]))
-    for name in later_first if steps == (Step("add"),) else op.inputs[:1]:
+    for name in later_first if len(steps) == 1 else op.inputs[:1]:
         conv = graph[name]
         # Its steps so far, if it has any, must all be the vector unit's.
         if not isinstance(conv, Conv) or conv.relu or conv.copies or conv.steps != conv.activation:

@@ -1,6 +1,7 @@
 """What `conv.cpp` does to one band, on all cores at once. Tensors are [down, across, ...], as the cores lie."""
 
 from collections.abc import Iterator
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -31,6 +32,7 @@ class Arithmetic:
             self._strip_rows = (
                 min(strips_bytes // (FACE + 1), self.sizes.packed_planes * self.sizes.strip_length) - BLOCK
             )
+        self._residuals = cycle((self.sizes.residual, self.sizes.other_residual))
         sizes, faces = self.sizes, 2 * self.sizes.block_tiles
         ones, tiles = stream[:, : sizes.stream * WORD].tensor_split([sizes.ones * WORD], 1)
         if not (ones.contiguous().view(torch.bfloat16) == 1).all():
@@ -96,8 +98,10 @@ class Arithmetic:
         row = Row(dtype="float32" if sizes.wide else "bfloat16", approximate=self.compute.approximate)
         sums = emulated_steps(self.compute.activation, row, True, sums)
         if sizes.residual:
-            place = (sizes.residual, 2 * sizes.row_tiles, sizes.positions)
-            sums, spoilt = sums + self._operand(strips, *place), spoilt + self._operand(unwritten, *place)
+            start, length = next(self._residuals) * WORD, 2 * sizes.positions * sizes.row_tiles * TILE
+            pixels = gathered[..., start : start + length].reshape(*gathered.shape[:2], sizes.positions, -1)
+            residual, written = values_of(pixels, "bfloat16")
+            sums, spoilt = sums * residual if sizes.gated else sums + residual, spoilt + ~written
         sums = sums.relu() if sizes.relu else sums
         return cells(self._in_planes(sums), self._in_planes((spoilt == 0).expand_as(sums)), str(row.dtype))
 

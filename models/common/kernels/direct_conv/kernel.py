@@ -12,7 +12,7 @@ from ...arithmetic.conv import EmulatedConv
 from ...arithmetic.weights import folded_weight, rounded_conv
 from ...errors import InputError
 from ...graph.graph import Evaluate
-from ...graph.ops import Conv, Shape
+from ...graph.ops import Conv, Shape, Step
 from ...hardware.targets import Target
 from ...machine.jobs import Job
 from ...machine.machine import Machine
@@ -91,14 +91,13 @@ def _instruction(
         weight, bias = folded_weight(weight, bias, fold, TILE // fold, step=1)
     stream = weight_stream(weight, bias, [machine.graph[name].shape.c for name in op.sources], conv)
     stored, (pages, _) = builder.read(builder.store(stream), conv.streams // conv.grid.across), conv.pages
-    weights = Stream(stored, conv.grid, pages, conv.early_pages, pages, early and variable(early))
-    if early:
-        builder.amend_last_launch(next_weights=weights._replace(first=0, end=conv.early_pages))
+    weights = Stream(stored, conv.grid, pages, 0, pages, early and variable(early), conv.page_clocks)
     return RunDirectConv(
         writes=variable(result),
         inputs=tuple(map(variable, inputs)),
         table=builder.read(builder.store(table(conv, op.shape.w), is_table=True)),
         weights=weights,
+        spare_clocks=banding(replace(conv, early_pages=pages), conv.bands.pixels).spare_clocks(),
         formats=buffer_formats(conv.circular_buffers, {RESULTS: conv.result.dtype, WEIGHTS: conv.weights_dtype}),
         grid=conv.grid,
         columns=conv.target.columns,
@@ -125,7 +124,7 @@ class DirectConvKernel(BandKernel):
         "fold": (),
         "double_buffer": (),
     }
-    exact_sums = True
+    exact_sums = has_weights = True
     early_fusions = (fuse_concat,)
     late_fusions = (fuse_shuffle, fuse_activation)
     make_case = staticmethod(selftest.make_case)
@@ -139,8 +138,8 @@ class DirectConvKernel(BandKernel):
             return refused
         channels, taps = op.weight.shape[1] * op.groups, math.prod(op.kernel)
         gathered = channels * op.stride[1]
-        if row.input_dtype == "bfloat8_b" and (op.sources != op.inputs or channels % FACE or gathered > _WIDEST_PACKED):
-            return "with input_dtype = bfloat8_b, which needs no residual, and whole groups of 16 channels"
+        if row.input_dtype == "bfloat8_b" and (channels % FACE or gathered > _WIDEST_PACKED):
+            return "with input_dtype = bfloat8_b, which needs whole groups of 16 channels"
         across = int((row.grid or "").partition("x")[2] or target.columns) if row.shard != "height" else 1
         weight_bytes = _weight_bytes(
             op, row.weights_dtype, TILE * parts(op.shape.c, TILE * across) * math.prod(op.spread)
@@ -181,6 +180,7 @@ class DirectConvKernel(BandKernel):
             target=target,
             sources=tuple(sources),
             residual=inputs[-1].placement if op.sources != op.inputs else None,
+            gated=Step("mul") in op.steps,
             result=seen,
             width=parts(op.shape.c, TILE * job.grid.across) * TILE,
             spread=op.spread,

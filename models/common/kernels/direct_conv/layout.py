@@ -21,6 +21,7 @@ STRIP_ROW = 2 * FACE  # bytes
 LONGEST_PLANE = (UNPACKER_FIELD - 1) // FACE  # positions
 
 _LARGEST_PAGE = 8192
+_GATE_INSTRUCTIONS = 4  # per 32 values
 # Bytes a clock. The unpackers share their rate, unless one of them is throttled to the least.
 _UNPACKERS, _THROTTLED_UNPACKER = 64, 16
 _LATENCY = 11  # clocks, of an unpacker
@@ -47,6 +48,7 @@ class Tap(NamedTuple):
 class DirectCall(BandCall):
     sources: tuple[Placement, ...]  # row-major, concatenated along channels
     residual: Placement | None
+    gated: bool  # The residual is a factor. It needs as much room in Dst as the block does.
     result: Placement
     width: int  # of each pixel of the result, on one core
     spread: Pair  # as the op's
@@ -87,7 +89,7 @@ class DirectCall(BandCall):
 
     @property
     def block_tiles(self) -> int:
-        return 2 - self.row_tiles % 2
+        return 1 if self.gated else 2 - self.row_tiles % 2
 
     @property
     def channel_blocks(self) -> int:
@@ -102,20 +104,31 @@ class DirectCall(BandCall):
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
-        """For each source, then for the residual."""
-        step, plane = self.geometry.stride[1], self.plane
-        tensors = [
-            (2 * x.width * step, x.grid.across * plane, 2 * x.width * self.geometry.padding[2]) for x in self.sources
-        ]
-        if self.residual:
-            tensors.append((2 * self.width, self.frame.positions, 0))
+        """For each source."""
         operands, gathered, start = [], 0, 0
-        for stride, length, padding in tensors:
+        for x in self.sources:
+            stride, length = x.pitch * self.geometry.stride[1], x.grid.across * self.plane
+            padding = x.pitch * self.geometry.padding[2]
             # With a pixel of 16 bytes and an odd stride, windows start at any half of a strip's row.
             strips = parts(stride, STRIP_ROW) if stride % STRIP_ROW == 0 or stride < STRIP_ROW else 0
             operands.append(Operand(gathered + padding % 32, stride, strips, length, start))
             gathered, start = gathered + round_up(stride * length, 32) + 32, start + strips * length * STRIP_ROW
         return tuple(operands)
+
+    @property
+    def _end_of_sources(self) -> int:
+        last = self.operands[-1]
+        return round_up(last.gathered + last.stride * last.length + 32, 32)
+
+    @property
+    def _residual_bytes(self) -> int:
+        return 2 * self.width * self.frame.positions
+
+    @property
+    def residual_slots(self) -> tuple[int, ...]:
+        """Where residuals are gathered. Each is read as it lies to the end of its band, so two take turns."""
+        count = min(self.bands.number, 2) if self.residual else 0
+        return tuple(self._end_of_sources + slot * self._residual_bytes for slot in range(count))
 
     def steps(self, source: int) -> int:
         """Of each tap: through the strips of one pixel, and for each through the planes."""
@@ -193,7 +206,8 @@ class DirectCall(BandCall):
         overrun = max(operand.gathered + operand.stride * round_up(operand.length, BLOCK) for operand in self.operands)
         strips = round_up(last.start + (last.strips * last.length + BLOCK) * STRIP_ROW, 32)
         strips = round_up(self.strip_planes * self.plane * self.strip_row, 32) if self.packed else strips
-        gathered = round_up(max(last.gathered + last.stride * last.length, overrun - strips) + 32, 32)
+        gathered = self._end_of_sources + len(self.residual_slots) * self._residual_bytes
+        gathered = max(gathered, round_up(overrun - strips + 32, 32))
         results = round_up(self.frame.positions, TILE) * self.result_pitch * self.spread[0] * self.spread[1]
         weights = (1, STRIP_ROW) if self.early_pages else self.pages  # Early weights lie in a tensor.
         return *band_buffers(self.bands.number, gathered, results), (1, strips), weights
@@ -236,7 +250,7 @@ class DirectCall(BandCall):
             "strip_tiles": self.strip_tiles,
             "products": products,
             "unpacking": unpacking,
-            "instructions": groups * 4 * self.instructions,
+            "instructions": groups * 4 * (self.instructions + _GATE_INSTRUCTIONS * self.gated),
             "residuals": groups * bool(self.residual),
             "blocks": parts(positions, BLOCK) * self.channel_blocks,
             "packs": packs,

@@ -15,6 +15,7 @@ constexpr uint32_t BFLOAT8 = static_cast<uint32_t>(DataFormat::Bfp8_b), BFLOAT16
 #ifdef TRISC_UNPACK
 namespace unpacking {
 uint32_t weights, strips;          // their addresses
+uint32_t residual = RESIDUAL;      // where this band's lies among what was gathered
 uint32_t early, arrived, awaited;  // lengths of weights: that came before the program, that are here, that are needed
 volatile uint32_t* pages_arrived;
 
@@ -104,18 +105,25 @@ ALWI void feed_taps(uint32_t position) {
         if constexpr (STEPS % STEPS_PER_TILE) unpack<SrcB>(), unpack_next_a();
     }
 }
-// Here SrcA is the zeros.
+// A residual needs no strips: SrcA takes 16 channels of each gathered pixel, and SrcB is zeros.
+template <uint32_t ROWS>
 ALWI void feed_residual(uint32_t position, uint32_t channels) {
-    configure<BASE_A>(ZEROS);
-    rows_per_unpack<p_setadc::UNP_A, EIGHT>();
-    unpack<SrcA>();
-    rows_per_unpack<p_setadc::UNP_A, BLOCK>();
+    constexpr uint32_t STRIDE = 2 * ROW_TILES * ROW;
+    format_a(GATHERED, STRIDE);
+    rows_per_unpack<p_setadc::UNP_A, ROWS>();
+    TTI_UNPACR_NOP(SrcB, p_unpacr_nop::UNP_ZEROSRC);
+    TTI_UNPACR_NOP(SrcB, p_unpacr_nop::UNP_SET_DVALID);
     for (uint32_t face = channels * FACES; face < (channels + 1) * FACES; ++face) {
-        point_b(strips + RESIDUAL + (face * POSITIONS + position) * ROW);
-        unpack<SrcB>();
+        configure<BASE_A>(gathered() + residual + position * STRIDE + face * ROW);
+        unpack<SrcA>();
     }
+    format_a(WEIGHTS, 0, THROTTLED);
+    rows_per_unpack<p_setadc::UNP_A, BLOCK>();
 }
-ALWI void end_band() { cb_pop_front(STRIPS, 1); }
+ALWI void end_band() {
+    cb_pop_front(STRIPS, 1);
+    residual ^= RESIDUAL ^ OTHER_RESIDUAL;
+}
 }  // namespace unpacking
 #endif
 
@@ -182,17 +190,40 @@ ALWI void activate() {
     if constexpr (ROWS >= 32) activate_tiles<32>(0, ROWS / 32 * BLOCK_TILES);
     if constexpr (ROWS % 32) activate_tiles<ROWS % 32>(ROWS / 32 * BLOCK_TILES, BLOCK_TILES);
 }
-template <uint32_t ROWS>
+// To the block that begins at this tile of Dst.
+template <uint32_t ROWS, uint32_t FIRST_TILE = 0>
 ALWI void add_residual() {
     constexpr uint32_t PER_FACE = ROWS / EIGHT, ADD_TO_DST = 1;
-    math::set_dst_write_addr<DstTileShape::Tile32x32, UnpackDestination::SrcRegs>(0);
+    math::set_dst_write_addr<DstTileShape::Tile32x32, UnpackDestination::SrcRegs>(FIRST_TILE);
     TTI_STALLWAIT(p_stall::STALL_MATH, p_stall::WAIT_SFPU);
 #pragma GCC unroll 32
     for (uint32_t done = 1; done <= FACES * PER_FACE; ++done) {
-        const uint32_t release = done % PER_FACE ? 0 : done == FACES * PER_FACE ? RELEASE_A | RELEASE_B : RELEASE_B;
+        const uint32_t release = done % PER_FACE ? 0 : done == FACES * PER_FACE ? RELEASE_A | RELEASE_B : RELEASE_A;
         const uint32_t row = dst_row((done - 1) % PER_FACE * EIGHT, (done - 1) / PER_FACE);
         TTI_ELWADD(release, ADD_TO_DST, 0, done % PER_FACE ? NEXT_ROWS : RESTART, row);
+        if (done % PER_FACE) TTI_INCRWC(0, 0, 0, EIGHT);  // SrcA's next rows
     }
+}
+// A gated block is two tiles at most. The gate goes to the other two, which are empty, and the vector unit multiplies.
+template <uint32_t ROWS>
+ALWI void multiply_by_gate() {
+    constexpr uint32_t GATE = TILES_IN_DST / 2, IN_PLACE = ADDR_MOD_3, ZERO = 9;
+    add_residual<ROWS, GATE>();
+    _llk_math_eltwise_sfpu_start_(0);
+#pragma GCC unroll 1
+    for (uint32_t row = 0; row < (ROWS + 31) / 32 * BLOCK; row += EIGHT) {
+        if (row / 32 * FACE + row % FACE < ROWS) {
+#pragma GCC unroll 2
+            for (uint32_t at = 0; at < EIGHT; at += 4) {  // Two groups take turns, as in activations.cpp.
+                TTI_SFPLOAD(0, 0, IN_PLACE, at); TTI_SFPLOAD(2, 0, IN_PLACE, GATE * BLOCK + at);
+                TTI_SFPLOAD(1, 0, IN_PLACE, at + 2); TTI_SFPLOAD(3, 0, IN_PLACE, GATE * BLOCK + at + 2);
+                TTI_SFPMAD(0, 2, ZERO, 0, 0); TTI_SFPMAD(1, 3, ZERO, 1, 0);
+                TTI_SFPSTORE(0, 0, IN_PLACE, at); TTI_SFPSTORE(1, 0, IN_PLACE, at + 2);
+            }
+        }
+        TTI_INCRWC(0, EIGHT, 0, 0);
+    }
+    _llk_math_eltwise_sfpu_done_();
 }
 }  // namespace matrix
 #endif

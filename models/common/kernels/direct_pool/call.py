@@ -54,6 +54,6 @@ class PoolCall(BandCall):
 
     def table(self) -> Tensor:
         runs = Table(self.grid, self.bands.number, self.target)
-        runs.gather_own(0, self.source, input_pixels(self.bands), 0, self.pitch)
+        runs.gather_own(0, self.source, input_pixels(self.bands), [0], self.pitch)
         runs.scatter(self.result, output_pixels(self.bands), self.pitch)
         return runs.pages()

@@ -60,6 +60,7 @@ class DirectPoolKernel(BandKernel):
                 inputs=(variable(inputs[0]),),
                 table=builder.read(builder.store(pool.table(), is_table=True)),
                 formats=buffer_formats(pool.circular_buffers, {}),
+                spare_clocks=chosen.spare_clocks(),
                 grid=grid,
                 columns=target.columns,
                 bands=pool.bands.number,

@@ -2,8 +2,6 @@
 // gathered pixels to a tile of its own, and the vector unit keeps their maximum in the first.
 //
 // `instruction.py` generates the constants, and TAP_STARTS: where each tap begins among the gathered pixels.
-#include "api/compute/eltwise_unary/eltwise_unary.h"
-
 namespace bands {
 constexpr uint32_t BLOCK_POSITIONS = 32;
 

@@ -69,6 +69,8 @@ def link_loads(theirs: Grid, their_share: float, ours: Grid, our_share: float, t
         return 0, 0
     sharing = max(theirs.across, ours.across)
     ends = [grid.core(1, 0, target.columns) / share for grid, share in ((theirs, their_share), (ours, our_share))]
+    if ours.shard == "stacked":  # Each part of the stack takes all the pixels, from all the rows of cores.
+        return min(sharing, target.columns) / 4, 1
     apart = abs(ends[0] - ends[1])  # in cores, at the last pixel
     exchanged = min(sharing, target.columns) / 4 * math.sqrt(parts(sharing, target.columns))
     return exchanged * (sharing > 1), min(apart, target.columns / 2) + apart / target.columns / 4

@@ -26,20 +26,23 @@ struct Stored {
     }
 };
 
-// This processor's runs. The pages of all processors alternate.
+// This processor's runs. In L1 they lie on its own core, as one page for both processors. In DRAM the pages of all
+// processors alternate, and each is read into `scratch` in its turn.
 struct Table {
     const Stored pages;
     const uint32_t scratch;
-    uint32_t page = 2 * (get_absolute_logical_y() * COLUMNS + get_absolute_logical_x()) + MOVER, offset = pages.page_size;
+    uint32_t page = 2 * (get_absolute_logical_y() * COLUMNS + get_absolute_logical_x()) + MOVER;
+    const Run *run = at(pages.base + MOVER * pages.page_size / 2), *end = pages.in_l1 ? nullptr : run;
 
+    static const Run* at(uint32_t address) { return reinterpret_cast<const Run*>(address); }
+    __attribute__((noinline)) void turn_page() {
+        pages.read(page, scratch);
+        noc_async_read_barrier();
+        page += 2 * CORES, run = at(scratch), end = at(scratch + pages.page_size);
+    }
     const Run& next() {
-        if (offset == pages.page_size) {
-            pages.read(page, scratch);
-            noc_async_read_barrier();
-            page += 2 * CORES, offset = 0;
-        }
-        offset += sizeof(Run);
-        return *reinterpret_cast<const Run*>(scratch + offset - sizeof(Run));
+        if (run == end) turn_page();
+        return *run++;
     }
 };
 
@@ -65,35 +68,42 @@ inline void copy_dram(uint32_t base, uint32_t remote, uint32_t local, uint32_t b
     }
 }
 
-// `base` is the remote tensor's address, and `own` the local one's.
+// Any run but the usual one. `remote` and `local` are its first addresses.
+template <bool WRITE>
+__attribute__((noinline)) void copy_each(const Run& run, uint32_t base, uint64_t core, uint32_t remote, uint32_t local, uint32_t bounce) {
+    const uint32_t count = run.count, bytes = run.bytes, remote_step = run.remote_step, local_step = run.local_step;
+    const auto each = [&](auto move) __attribute__((always_inline)) {
+        for (uint32_t left = count; left; --left, remote += remote_step, local += local_step) move();
+    };
+    if (run.core == IN_DRAM) {
+        each([&] { copy_dram<WRITE>(base, remote - base, local, bytes, bounce); });
+    } else if (bytes > NOC_MAX_BURST_SIZE) {
+        each([&] { WRITE ? noc_async_write(local, core | remote, bytes) : noc_async_read(core | remote, local, bytes); });
+    } else if constexpr (WRITE) {
+        each([&] { noc_async_write<NOC_MAX_BURST_SIZE>(local, core | remote, bytes); });
+    } else {
+        noc_async_read_one_packet_set_state(core, bytes);
+        each([&] { noc_async_read_one_packet_with_state(remote, local); });
+    }
+}
+
+// `base` is the remote tensor's address, and `own` the local one's. Every layer waits for its first runs to be issued,
+// so the usual one, a single packet for each plane, takes the short way.
 template <bool WRITE>
 inline void copy(const Run& run, uint32_t base, uint32_t own, uint32_t bounce) {
-    const uint32_t count = run.count, bytes = run.bytes, where = run.core, first = run.remote;
-    const uint32_t remote_step = run.remote_step, local_step = run.local_step, plane_step = run.plane_step * 16;
-    own += run.local;
-    const auto each = [&](uint32_t remote, uint32_t local, auto move) __attribute__((always_inline)) {
-        uint32_t left = count;
-        do {
-            move(remote, local);
-            remote += remote_step, local += local_step;
-        } while (--left);
-    };
-    if (where == IN_DRAM) {
-        each(first, own, [&](uint32_t remote, uint32_t local) { copy_dram<WRITE>(base, remote, local, bytes, bounce); });
-        return;
-    }
-    const bool zeros = where == ZEROS;
-    const uint32_t start = zeros ? MEM_ZEROS_BASE : base + first;
-    uint64_t core = zeros ? get_noc_addr(0) : get_noc_addr(where & 0xFF, where >> 8, 0);
-    const uint64_t next_core = zeros ? 0 : NOC_XY_ADDR(1, 0, 0);
-    for (uint32_t planes = run.planes; planes; --planes, core += next_core, own += plane_step) {
-        if constexpr (WRITE) {
-            each(start, own, [&](uint32_t remote, uint32_t local) { noc_async_write(local, core | remote, bytes); });
-        } else if (bytes > NOC_MAX_BURST_SIZE) {
-            each(start, own, [&](uint32_t remote, uint32_t local) { noc_async_read(core | remote, local, bytes); });
+    const uint32_t where = run.core, bytes = run.bytes, count = run.count, plane_step = run.plane_step * 16;
+    uint32_t remote = base + run.remote, local = own + run.local, planes = run.planes;
+    uint64_t core = get_noc_addr(where & 0xFF, where >> 8 & 0xFF, 0), next_core = NOC_XY_ADDR(1, 0, 0);
+    if (where == ZEROS) core = get_noc_addr(0), next_core = 0, remote = MEM_ZEROS_BASE;
+    const bool usual = count == 1 && bytes <= NOC_MAX_BURST_SIZE && where != IN_DRAM;
+    do {
+        if (!usual) {
+            copy_each<WRITE>(run, base, core, remote, local, bounce);
+        } else if constexpr (WRITE) {
+            noc_async_write<NOC_MAX_BURST_SIZE>(local, core | remote, bytes);
         } else {
-            noc_async_read_one_packet_set_state(core, bytes);
-            each(start, own, [](uint32_t remote, uint32_t local) { noc_async_read_one_packet_with_state(remote, local); });
+            noc_async_read<NOC_MAX_BURST_SIZE>(core | remote, local, bytes);
         }
-    }
+        core += next_core, local += plane_step;
+    } while (--planes);
 }
