@@ -129,11 +129,13 @@ def test_the_first_unpack_waits_for_the_risc_vs_configuration(compiled):
 
 @pytest.mark.slow
 @pytest.mark.mock
-def test_a_strip_is_written_before_the_next_one_overlaps_it(compiled):
+def test_the_packers_finish_their_pieces_of_strips_before_they_get_new_addresses(compiled):
     for code in compiled["pack"]:
         tensix = [instruction for instruction in code if instruction[1].startswith("tt")]
-        strip = [name for _, name, _ in tensix].index("ttmop")
-        assert stalls(tensix[strip + 1], blocked=1 << 2, until=0b1111 << 3)
+        last = [name for _, name, _ in tensix].index("ttpacr")
+        while tensix[last + 1][1] in ("ttpacr", "ttsetadc"):
+            last += 1
+        assert stalls(tensix[last + 1], blocked=1 << 6, until=0b1111 << 3)
 
 
 @pytest.mark.slow

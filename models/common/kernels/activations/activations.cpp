@@ -18,7 +18,7 @@ constexpr uint32_t MINUS_ONE = 11;      // by convention only
 #define BOTH(...) FOR(0, __VA_ARGS__) FOR(1, __VA_ARGS__)
 #define LOAD(to) BOTH(TTI_SFPLOAD(to, 0, IN_PLACE, AT))
 #define MAD(to, a, b, c) BOTH(TTI_SFPMAD(a, b, c, to, 0))
-// These also write to `bound`, unless it is one of the constants, from 8 up.
+// These also write to `bound`, unless it is one of the constants, from 8 up. AT_LEAST takes none from 12 up.
 #define AT_LEAST(x, bound) BOTH(TTI_SFPSWAP(0, x, bound, 1))
 #define AT_MOST(x, bound) BOTH(TTI_SFPSWAP(0, bound, x, 1))
 #define STORE(x)                                                             \
@@ -78,7 +78,7 @@ FUNCTION(silu) { sigmoid_into_b<PLACE>(); LOAD(A) MAD(A, A, B, ZERO) STORE(A) }
 
 template <uint32_t LOW, uint32_t HIGH>
 ALWI void clamp_init() { set_bits<12, LOW>(), set_bits<13, HIGH>(); }
-FUNCTION(clamp) { LOAD(A) AT_LEAST(A, 12) AT_MOST(A, 13) STORE(A) }
+FUNCTION(clamp) { LOAD(A) BOTH(TTI_SFPMOV(0, 12, B, 0)) AT_LEAST(A, B) AT_MOST(A, 13) STORE(A) }
 
 // See mish.py. The table fills six of the eight registers, so each group's store waits for the next group's gap.
 template <uint32_t = 0>

@@ -36,7 +36,7 @@ _UNARY = {
         name: Function("binop_with_scalar_tile_init()", f"{name}_unary_tile(t, {{0}})", 7, _SCALAR)
         for name in ("add", "sub", "mul")
     },
-    "clamp": _own("clamp", 6, "{0}, {1}"),
+    "clamp": _own("clamp", 7, "{0}, {1}"),
     "elu": _stock("elu", 40, "eltwise_unary/elu.h", ", {0}"),
     "exp": _stock("exp", 26, "eltwise_unary/exp.h", mode="<false>"),
     "gelu": _stock("gelu", 50, "eltwise_unary/gelu.h", mode="<false>"),

@@ -18,11 +18,13 @@ class Sizes(NamedTuple):
 
     columns: int  # of the chip's cores
     positions: int  # of a band
+    tall: int  # of those, that are in tall blocks
     planes: int  # of the results
     wide: int  # whether they are float32
     row_tiles: int  # of each position there
     block_tiles: int  # of those, in one block
-    strip_tiles: int  # blocks of 64 positions in all the strips
+    piece: int  # the positions of a strip that are made at a time
+    pieces: int  # in all the strips
     strip_length: int  # the positions from one step of a tap to the next
     packed_planes: int  # how many such lengths bfloat8_b strips have room for, or 0 if they are bfloat16
     throttled: int  # whether the weights are unpacked at the least rate
@@ -82,11 +84,13 @@ def compute_of(op: Conv, call: DirectCall, approximate: bool) -> Compute:
     sizes = Sizes(
         columns=call.target.columns,
         positions=call.frame.positions,
+        tall=call.tall,
         planes=call.spread[0],
         wide=int(call.result.dtype == "float32"),
         row_tiles=call.row_tiles,
         block_tiles=call.block_tiles,
-        strip_tiles=call.strip_tiles,
+        piece=call.piece,
+        pieces=call.pieces,
         strip_length=call.plane,
         packed_planes=call.strip_planes * call.packed,
         throttled=int(call.throttles_weights),

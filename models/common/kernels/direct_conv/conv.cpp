@@ -10,8 +10,8 @@ namespace bands {
 ALWI void make_strips() {
     UNPACK((unpacking::begin_strips()));
     MATH((matrix::copy_strips()));
-    PACK((packing::begin_strips()));
-#define STRIPS_OF(...) UNPACK((unpacking::read_strips<__VA_ARGS__>())); PACK((packing::write_strips<__VA_ARGS__>()));
+    PACK((packing::begin_strips(), packing::write_strips()));
+#define STRIPS_OF(...) UNPACK((unpacking::read_strips<__VA_ARGS__>()));
     ALL_STRIPS
     UNPACK((unpacking::end_strips()));
     PACK((packing::end_strips()));
@@ -39,14 +39,36 @@ ALWI void compute_block(uint32_t position, uint32_t channels) {
     PACK((packing::write_block<ROWS>(position, channels)));  // with ReLU, if there is one
 }
 
+// With only 32 output channels, Dst has room for twice the positions, and both halves share each tile of weights.
+ALWI void compute_tall_block(uint32_t position, uint32_t channels) {
+    UNPACK((unpacking::begin_tall_block(channels)));
+    MATH((matrix::begin_block()));
+    if constexpr (BIAS) {
+        UNPACK((unpacking::feed_tall_bias()));
+        MATH((matrix::add_bias<2 * BLOCK>()));
+    }
+#undef TAPS_OF
+#define TAPS_OF(...) UNPACK((unpacking::feed_tall_taps<__VA_ARGS__>(position))); MATH((matrix::add_taps<2 * BLOCK, __VA_ARGS__>()));
+    ALL_TAPS
+    if constexpr (ACTIVATES) {
+        MATH((matrix::activate<2 * BLOCK>()));
+    }
+    MATH((matrix::end_block()));
+    PACK((packing::write_block<2 * BLOCK>(position, channels)));
+}
+
 // Positions are the inner loop, so that the first band needs its weights no faster than they come.
 ALWI void compute_band() {
     constexpr uint32_t REST = POSITIONS % BLOCK;
     make_strips();
 #pragma GCC unroll 1
     for (uint32_t channels = 0; channels < PLANES * ROW_TILES / BLOCK_TILES; ++channels) {
+        if constexpr (TALL) {
 #pragma GCC unroll 1
-        for (uint32_t position = 0; position + BLOCK <= POSITIONS; position += BLOCK) compute_block<BLOCK>(position, channels);
+            for (uint32_t position = 0; position < TALL; position += 2 * BLOCK) compute_tall_block(position, channels);
+        }
+#pragma GCC unroll 1
+        for (uint32_t position = TALL; position + BLOCK <= POSITIONS; position += BLOCK) compute_block<BLOCK>(position, channels);
         if constexpr (REST) compute_block<REST ? REST : BLOCK>(POSITIONS - REST, channels);
     }
     UNPACK((unpacking::end_band()));
@@ -64,10 +86,11 @@ void kernel_main() {
         MATH((_llk_math_eltwise_unary_sfpu_init_<SfpuType::unused>()));
     }
     ACTIVATION_SET_UP
-    PACK((packing::start()));
+    PACK((packing::start(), packing::use_rows()));
     if constexpr (PACKED && BIAS) {
         PACK((packing::write_ones()));
     }
     for (uint32_t band = own_bands(); band; --band) compute_band();
     UNPACK((unpacking::finish()));
+    PACK((packing::use_tiles()));
 }

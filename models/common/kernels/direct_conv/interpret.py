@@ -12,7 +12,7 @@ from ...arithmetic.accumulation import ACTIVATION_BITS, WEIGHT_BITS
 from ...arithmetic.encoding import decoded
 from ...arithmetic.numbers import packed, truncated
 from ...hardware.limits import UNPACKER_STEPS
-from ...machine.placement import TILE, parts, round_up
+from ...machine.placement import TILE, parts
 from ...plans.rows import Row
 from ...program.chip import Fault, cells, values_of
 from ..activations.emulation import emulated_steps
@@ -52,7 +52,7 @@ class Arithmetic:
             source = F.pad(source, (0, FACE), value=blank)  # A pixel of 8 channels is read with the next.
             for own in self.compute.strips:
                 first = own.start // _WORDS_PER_ROW
-                if first + (own.number - 1) * own.length + round_up(own.length, BLOCK) > self._strip_rows:
+                if first + own.number * own.length + self.sizes.piece > self._strip_rows:
                     raise Fault("the strips are written past the end of their buffer")
                 shape = (*source.shape[:2], own.number, own.length, FACE)
                 steps = (*source.stride()[:2], FACE, own.stride * _VALUES_PER_WORD, 1)

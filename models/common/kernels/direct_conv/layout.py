@@ -17,6 +17,7 @@ from ..bands.work import gathering, movers_work, moving_own
 
 FACE = 16  # channels that the matrix unit takes at a time
 BLOCK = 64  # positions that it holds
+TALL = 2 * BLOCK  # positions of a tall block
 STRIP_ROW = 2 * FACE  # bytes
 LONGEST_PLANE = (UNPACKER_FIELD - 1) // FACE  # positions
 
@@ -70,7 +71,7 @@ class DirectCall(BandCall):
     @property
     def plane(self) -> int:
         """Its positions. The packers write exponents 16 rows at a time."""
-        return round_up(self.frame.plane, FACE) if self.packed else self.frame.plane
+        return round_up(self.frame.plane, FACE if self.packed else ROWS)
 
     @property
     def strip_row(self) -> int:
@@ -96,9 +97,15 @@ class DirectCall(BandCall):
         return self.spread[0] * self.row_tiles // self.block_tiles
 
     @property
+    def tall(self) -> int:
+        """The positions that are in tall blocks. At a higher fidelity the unpackers keep up anyway."""
+        possible = self.block_tiles == 1 and not self.residual and self.fidelity == "LoFi"
+        return self.frame.positions // TALL * TALL * possible
+
+    @property
     def throttles_weights(self) -> bool:
         """Where the input is several times the weights, it is quicker for the input to have the full rate."""
-        steps_bytes = min(self.frame.positions, BLOCK) * self.strip_row * 2 // self.block_tiles
+        steps_bytes = min(self.frame.positions, TALL if self.tall else BLOCK) * self.strip_row * 2 // self.block_tiles
         tile = TILE_BYTES[self.weights_dtype]
         return self.steps(0) > 1 and tile / _THROTTLED_UNPACKER < (tile + steps_bytes) / _UNPACKERS
 
@@ -188,26 +195,31 @@ class DirectCall(BandCall):
         """What the weights take that do not come early."""
         return max(self.pages[0] - self.early_pages, 0) * self.page_clocks
 
+    @cached_property
+    def piece(self) -> int:
+        """The positions of a strip that are made at a time: a tile's at most, and as even as the shortest allows."""
+        shortest = min(operand.length for operand in self.operands)
+        return round_up(parts(shortest, parts(shortest, BLOCK)), FACE if self.packed else ROWS)
+
     @property
-    def strip_tiles(self) -> int:
-        return sum(operand.strips * parts(operand.length, BLOCK) for operand in self.operands)
+    def pieces(self) -> int:
+        return sum(operand.strips * parts(operand.length, self.piece) for operand in self.operands)
+
+    @property
+    def strip_rows(self) -> int:
+        return sum(operand.strips * operand.length for operand in self.operands)
 
     @property
     def strip_planes(self) -> int:
         """Of packed strips, with room for the ones before them and for the overrun of the last block."""
-        return sum(operand.strips * operand.length for operand in self.operands) // self.plane + parts(
-            2 * BLOCK, self.plane
-        )
+        return self.strip_rows // self.plane + parts(2 * BLOCK, self.plane)
 
     @cached_property
     def circular_buffers(self) -> Buffers:
-        last = self.operands[-1]
-        # Strips are made in whole blocks
-        overrun = max(operand.gathered + operand.stride * round_up(operand.length, BLOCK) for operand in self.operands)
-        strips = round_up(last.start + (last.strips * last.length + BLOCK) * STRIP_ROW, 32)
-        strips = round_up(self.strip_planes * self.plane * self.strip_row, 32) if self.packed else strips
+        strips = round_up(
+            (self.strip_planes * self.plane if self.packed else self.strip_rows + BLOCK) * self.strip_row, 32
+        )
         gathered = self._end_of_sources + len(self.residual_slots) * self._residual_bytes
-        gathered = max(gathered, round_up(overrun - strips + 32, 32))
         results = round_up(self.frame.positions, TILE) * self.result_pitch * self.spread[0] * self.spread[1]
         weights = (1, STRIP_ROW) if self.early_pages else self.pages  # Early weights lie in a tensor.
         return *band_buffers(self.bands.number, gathered, results), (1, strips), weights
@@ -226,19 +238,19 @@ class DirectCall(BandCall):
         inputs, weights = positions * self.strip_row * steps, self.weight_tiles * TILE_BYTES[self.weights_dtype]
         unpacking = (inputs + weights) / _UNPACKERS
         if self.throttles_weights:
-            unpacking = max(inputs / _UNPACKERS, weights / _THROTTLED_UNPACKER)
+            unpacking = max(inputs / _UNPACKERS, weights / _THROTTLED_UNPACKER + self.weight_tiles * _LATENCY)
         # With two banks, each is filled while the other is read, and that takes a few clocks more than its bytes.
-        unpacking = max(unpacking, (unpacking + products) / 2 + steps * _LATENCY / 2)
+        unpacking = max(unpacking, (unpacking + products) / 2 + steps * parts(positions, BLOCK) * _LATENCY / 2)
         return (products, 0) if products > unpacking else (0, unpacking)
 
     @cached_property
     def work(self) -> Work:
         bands, grid, target, positions = self.bands, self.grid, self.target, self.frame.positions
         steps = self.bias + sum(taps * self.steps(source) for source, taps in enumerate(self._tap_counts))
-        whole, rest = self._block_clocks(BLOCK, steps), self._block_clocks(positions % BLOCK, steps)
+        blocks = {TALL: self.tall // TALL, BLOCK: (positions - self.tall) // BLOCK, positions % BLOCK: 1}
+        clocks = {size: self._block_clocks(size, steps) for size, count in blocks.items() if size and count}
         products, unpacking = (
-            self.channel_blocks * (positions // BLOCK * one + bool(positions % BLOCK) * other)
-            for one, other in zip(whole, rest, strict=True)
+            self.channel_blocks * sum(own[unit] * blocks[size] for size, own in clocks.items()) for unit in (0, 1)
         )
         tiles = self.channel_blocks * self.block_tiles
         groups, packs = positions // ROWS * 2 * tiles, parts(positions, TILE) * tiles
@@ -247,22 +259,23 @@ class DirectCall(BandCall):
             gathered += moving_own(bands, grid, self.residual, 2 * self.width, target)
         scattered = moving_own(bands, grid, self.result, self.result_pitch, target, self.spread[0] * self.spread[1])
         each_band = {
-            "strip_tiles": self.strip_tiles,
+            "pieces_of_strips": self.pieces,
+            "strip_rows": self.pieces * self.piece,
             "products": products,
             "unpacking": unpacking,
             "instructions": groups * 4 * (self.instructions + _GATE_INSTRUCTIONS * self.gated),
             "residuals": groups * bool(self.residual),
-            "blocks": parts(positions, BLOCK) * self.channel_blocks,
+            "blocks": sum(blocks[size] for size in clocks) * self.channel_blocks,
             "packs": packs,
             "pack_rows": packs / self.block_tiles * (self.row_tiles > self.block_tiles),
         }
         # The first band needs all the weights, and its last blocks of channels cannot begin without theirs.
         first_band = products + unpacking + each_band["instructions"]
-        overlapped = first_band * (1 - 1 / self.channel_blocks) + sum(whole if positions >= BLOCK else rest)
+        overlapped = first_band * (1 - 1 / self.channel_blocks) + sum(clocks[max(clocks)])
         return "direct_conv", {
             **movers_work(bands, gathered, scattered),
             **{key: count * bands.number for key, count in each_band.items()},
-            "weight_wait": max(self.late_clocks - overlapped - self.strip_tiles * BLOCK * STRIP_ROW / _UNPACKERS, 0),
+            "weight_wait": max(self.late_clocks - overlapped - self.strip_rows * STRIP_ROW / _UNPACKERS, 0),
             "late_start": not self.early_pages,
             "stored_bytes": self.late_clocks / self.page_clocks * self.pages[1] * self.streams,
         }

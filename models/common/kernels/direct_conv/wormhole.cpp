@@ -12,8 +12,11 @@ constexpr bool PACKED = PACKED_PLANES;
 constexpr uint32_t EXPONENTS = PACKED_PLANES * STRIP_LENGTH / FACE;  // their length
 constexpr uint32_t BFLOAT8 = static_cast<uint32_t>(DataFormat::Bfp8_b), BFLOAT16 = static_cast<uint32_t>(DataFormat::Float16_b);
 
+// A strip is made in pieces of PIECE positions. The last may overlap the one before, and then writes the same values.
+
 #ifdef TRISC_UNPACK
 namespace unpacking {
+constexpr uint32_t NEXT_Y = 0b0100;
 uint32_t weights, strips;          // their addresses
 uint32_t residual = RESIDUAL;      // where this band's lies among what was gathered
 uint32_t early, arrived, awaited;  // lengths of weights: that came before the program, that are here, that are needed
@@ -42,7 +45,7 @@ ALWI void find_buffers() {
     early = arrived = argument(EARLY_PAGES) * PAGE;
 }
 ALWI void begin_strips() {
-    rows_per_unpack<p_setadc::UNP_A, BLOCK>();
+    rows_per_unpack<p_setadc::UNP_A, PIECE>();
     if constexpr (PACKED) format_b(BFLOAT16);
     feed_zeros();
     await_gathered();
@@ -51,14 +54,16 @@ ALWI void begin_strips() {
 template <uint32_t FROM, uint32_t STRIDE, uint32_t COUNT, uint32_t LENGTH, uint32_t TO>
 ALWI void read_strips() {
     format_a(GATHERED, STRIDE);
-    set(ADVANCE, BLOCK * STRIDE);
-    for (uint32_t strip = 0; strip < COUNT; ++strip) {
-        configure<BASE_A, ADDRESS>(gathered() + FROM + strip * ROW);
-        for (uint32_t position = 0; position < LENGTH; position += BLOCK) unpack_next_a();
+    for (uint32_t strip = gathered() + FROM, left = COUNT; left; strip += ROW, --left) {
+        for (uint32_t position = 0; position < LENGTH; position += PIECE) {
+            configure<BASE_A>(strip + (position + PIECE < LENGTH ? position : LENGTH - PIECE) * STRIDE);
+            unpack<SrcA>();
+        }
     }
 }
 ALWI void end_strips() {
     release_gathered();
+    rows_per_unpack<p_setadc::UNP_A, BLOCK>();
     format_a(WEIGHTS, 0, THROTTLED);
     // SrcB's Y counter moves on by one X dimension, which is made a whole strip: it then counts a tap's steps.
     cfg_reg_rmw_tensix<THCON_SEC1_REG0_TileDescriptor_ADDR32, 16, 0xffff0000>(STRIP_LENGTH * FACE);
@@ -85,14 +90,20 @@ ALWI void feed_bias() {
     unpack<SrcB>();
     unpack_next_a();
 }
+// If the strips are packed, a tap's high half is its plane and its low half its row.
+constexpr uint32_t tap_at(uint32_t start) { return PACKED ? start / ROW / STRIP_LENGTH << 16 | start / ROW % STRIP_LENGTH : start; }
+
+template <uint32_t ROWS>
+ALWI void point_at(uint32_t tap, uint32_t position, uint32_t step = 0) {
+    PACKED ? count_b<ROWS>((tap >> 16) + step, BLOCK + (tap & 0xFFFF) + position)
+           : point_b(strips + tap + (position + step * STRIP_LENGTH) * ROW);
+}
 template <uint32_t ROWS, uint32_t STEPS, uint32_t... TAPS>
 ALWI void feed_taps(uint32_t position) {
-    // If they are packed, a tap's high half is its plane and its low half its row.
-    static constexpr uint32_t taps[] = {PACKED ? TAPS / ROW / STRIP_LENGTH << 16 | TAPS / ROW % STRIP_LENGTH : TAPS...};
-    constexpr uint32_t NEXT_Y = 0b0100;
+    static constexpr uint32_t taps[] = {tap_at(TAPS)...};
     for (const uint32_t tap : taps) {
         await_weights((STEPS + STEPS_PER_TILE - 1) / STEPS_PER_TILE);
-        PACKED ? count_b<ROWS>(tap >> 16, BLOCK + (tap & 0xFFFF) + position) : point_b(strips + tap + position * ROW);
+        point_at<ROWS>(tap, position);
 #pragma GCC unroll 4
         for (uint32_t tile = 0; tile < STEPS / STEPS_PER_TILE; ++tile) {
             // Instructions wait in order for their banks. Where a tile serves two steps, its bank is free first.
@@ -105,6 +116,45 @@ ALWI void feed_taps(uint32_t position) {
         if constexpr (STEPS % STEPS_PER_TILE) unpack<SrcB>(), unpack_next_a();
     }
 }
+
+// A tile of weights takes as long to unpack as a tall block takes to use it, so each is asked for a whole turn ahead.
+uint32_t tiles_left;
+ALWI void feed_next_weights() {
+    if (!tiles_left) return;
+    --tiles_left;
+    await_weights(1);
+    unpack_next_a();
+}
+ALWI void begin_tall_block(uint32_t channels) {
+    begin_block<BLOCK>(channels);
+    tiles_left = BLOCK_WEIGHTS;
+    feed_next_weights();
+}
+ALWI void feed_tall_bias() {
+    PACKED ? count_b<BLOCK>(0, 0) : point_b(weights);
+    unpack<SrcB>(), feed_next_weights(), unpack<SrcB>();
+}
+template <uint32_t STEPS>
+ALWI void feed_both_halves(uint32_t tap, uint32_t position, uint32_t step) {
+#pragma GCC unroll 2
+    for (uint32_t half = 0; half < 2; ++half) {
+        point_at<BLOCK>(tap, position + half * BLOCK, step);
+        if constexpr (STEPS == 2) unpack<SrcB, NEXT_Y>();
+        unpack<SrcB>();
+        if (half == 0) feed_next_weights();
+    }
+}
+template <uint32_t STEPS, uint32_t... TAPS>
+ALWI void feed_tall_taps(uint32_t position) {
+    static constexpr uint32_t taps[] = {tap_at(TAPS)...};
+#pragma GCC unroll 1
+    for (const uint32_t tap : taps) {
+#pragma GCC unroll 2
+        for (uint32_t step = 0; step + 2 <= STEPS; step += 2) feed_both_halves<2>(tap, position, step);
+        if constexpr (STEPS % 2) feed_both_halves<1>(tap, position, STEPS - 1);
+    }
+}
+
 // A residual needs no strips: SrcA takes 16 channels of each gathered pixel, and SrcB is zeros.
 template <uint32_t ROWS>
 ALWI void feed_residual(uint32_t position, uint32_t channels) {
@@ -131,31 +181,39 @@ ALWI void end_band() {
 namespace matrix {
 constexpr uint32_t NEXT_PHASE = ADDR_MOD_3;
 
-// All that the unpacker reads for the strips passes through Dst unchanged.
+// All that the unpacker reads for the strips passes through Dst unchanged, a piece to a tile.
 ALWI void copy_strips() {
     begin_copying();
-    const auto copy = [](uint32_t tiles) __attribute__((always_inline)) {
+    const auto copy = [](uint32_t pieces) __attribute__((always_inline)) {
         begin_block();
 #pragma GCC unroll 32
-        for (uint32_t row = 0; row < BLOCK * tiles; row += EIGHT) COPY_ROWS(row % BLOCK == BLOCK - EIGHT, row);
+        for (uint32_t row = 0; row < PIECE * pieces; row += EIGHT) COPY_ROWS(row % PIECE == PIECE - EIGHT, row / PIECE * BLOCK + row % PIECE);
         end_block();
     };
-    for (uint32_t full = 0; full < STRIP_TILES / TILES_IN_DST; ++full) copy(TILES_IN_DST);
-    if constexpr (STRIP_TILES % TILES_IN_DST) copy(STRIP_TILES % TILES_IN_DST);
+    for (uint32_t full = 0; full < PIECES / TILES_IN_DST; ++full) copy(TILES_IN_DST);
+    if constexpr (PIECES % TILES_IN_DST) copy(PIECES % TILES_IN_DST);
     end_copying();
     addr_mod_t{.srcb = {.clr = 1}, .fidelity = {.incr = 1}}.set(NEXT_PHASE);
 }
 
 // One tile of weights, unrolled: for each step, each face of outputs and each phase, all the block's rows.
-template <uint32_t ROWS, uint32_t STEPS>
-ALWI void multiply_tile() {
+template <uint32_t ROWS, uint32_t STEPS, uint32_t FIRST_POSITION, uint32_t THEN_RELEASE>
+ALWI void multiply_rows() {
     constexpr uint32_t PER_PHASE = ROWS / EIGHT, PER_FACE = PER_PHASE * PHASES, PER_STEP = PER_FACE * FACES;
 #pragma GCC unroll 128
     for (uint32_t done = 1; done <= STEPS * PER_STEP; ++done) {
         const bool last = done == STEPS * PER_STEP;
         const uint32_t then = done % PER_PHASE ? NEXT_ROWS : done % PER_FACE ? NEXT_PHASE : last ? RESTART : NEXT_FACE;
-        const uint32_t release = (last ? RELEASE_A : 0) | (done % PER_STEP ? 0 : RELEASE_B);
-        TTI_MVMUL(release, 0, then, dst_row((done - 1) % PER_PHASE * EIGHT, (done - 1) / PER_FACE % FACES));
+        const uint32_t release = (last ? THEN_RELEASE : 0) | (done % PER_STEP ? 0 : RELEASE_B);
+        TTI_MVMUL(release, 0, then, dst_row(FIRST_POSITION + (done - 1) % PER_PHASE * EIGHT, (done - 1) / PER_FACE % FACES));
+    }
+}
+template <uint32_t ROWS, uint32_t STEPS>
+ALWI void multiply_tile() {
+    if constexpr (ROWS > BLOCK) {
+        multiply_rows<BLOCK, STEPS, 0, 0>(), multiply_rows<BLOCK, STEPS, BLOCK, RELEASE_A>();
+    } else {
+        multiply_rows<ROWS, STEPS, 0, RELEASE_A>();
     }
 }
 template <uint32_t ROWS>
@@ -230,7 +288,11 @@ ALWI void multiply_by_gate() {
 
 #ifdef TRISC_PACK
 namespace packing {
-uint32_t next_tile;  // of Dst, while strips are written
+// Each of the four packers writes one tile of Dst, which is a piece of a strip, and has registers of its own.
+constexpr uint32_t ADDRESSES[] = {THCON_SEC0_REG1_L1_Dest_addr_ADDR32, THCON_SEC0_REG8_L1_Dest_addr_ADDR32, THCON_SEC1_REG1_L1_Dest_addr_ADDR32, THCON_SEC1_REG8_L1_Dest_addr_ADDR32};
+constexpr uint32_t SECTIONS[] = {THCON_SEC0_REG1_Exp_section_size_ADDR32, THCON_SEC0_REG8_Exp_section_size_ADDR32, THCON_SEC1_REG1_Exp_section_size_ADDR32, THCON_SEC1_REG8_Exp_section_size_ADDR32};
+constexpr uint32_t ADDRESS = p_gpr_pack::OUTPUT_ADDR, SECTION = p_gpr_pack::TMP0;  // registers of the scalar unit
+constexpr uint32_t AT_A_TIME = PIECE % FACE ? EIGHT : FACE, BACK_TO_ROW_0 = ADDR_MOD_2, ALL_PACKERS = 0b1111;
 
 // Only the first four weights of the bias are not zero, so only four values of a row have to be ones.
 ALWI void write_ones() {
@@ -239,58 +301,73 @@ ALWI void write_ones() {
     for (uint32_t row = 0; row < BLOCK; row += 4) words[row / 4] = FOUR_EXPONENTS;
     for (uint32_t row = 0; row < BLOCK; ++row) words[(EXPONENTS + row) * 4] = FOUR_MANTISSAS;
 }
+template <uint32_t PACKER>
+ALWI void read_own_tile() {
+    TTI_SETDMAREG(0, PACKER * BLOCK, 0, LO_16(p_gpr_pack::DEST_OFFSET_LO + PACKER));
+    TTI_SETDMAREG(0, DEST_REGISTER_HALF_SIZE + PACKER * BLOCK, 0, LO_16(p_gpr_pack::DEST_OFFSET_HI + PACKER));
+}
 ALWI void begin_strips() {
-    next_tile = 0;
-    constexpr uint32_t FORMAT = PACKED ? BFLOAT8 : BFLOAT16;
+    constexpr uint32_t FORMAT = PACKED ? BFLOAT8 : BFLOAT16, Z_AND_W = 0b0011;
     if constexpr (PACKED || WIDE) packer::reconfig_packer_data_format<true>(FORMAT, FORMAT);
+    TTI_STALLWAIT(p_stall::STALL_TDMA | p_stall::STALL_THCON, p_stall::PACK);
+    read_own_tile<0>(), read_own_tile<1>(), read_own_tile<2>(), read_own_tile<3>();
+    packer::select_packer_dest_registers<DstSync::SyncHalf>();
+    TTI_SETADCXX(p_setadc::PAC, AT_A_TIME * FACE - 1, 0);
+    TTI_SETADCZW(p_setadc::PAC, 0, 0, 0, 0, Z_AND_W);
+    TTI_SETDMAREG(0, 0, 0, LO_16(SECTION));
 }
-// Each packer writes one face: its exponents at its address, and its mantissas a "section" further on.
-ALWI void aim_at(uint32_t row) {
-    const uint32_t start = get_local_cb_interface(STRIPS).fifo_wr_ptr - HEADER;
-    if constexpr (PACKED) {
-        using gpr = p_gpr_pack;
-        const uint32_t section = EXPONENTS + (BLOCK + row) - (BLOCK + row) / FACE;
-        TT_SETDMAREG(0, section, 0, HI_16(gpr::EXP0_SEC_SIZE_BFP));
-        TT_SETDMAREG(0, section + (FACE - 1), 0, HI_16(gpr::EXP1_SEC_SIZE_BFP8));
-        TT_SETDMAREG(0, section + 2 * (FACE - 1), 0, HI_16(gpr::EXP2_SEC_SIZE_BFP8));
-        TT_SETDMAREG(0, section + 3 * (FACE - 1), 0, HI_16(gpr::EXP3_SEC_SIZE_BFP8));
-        TTI_STALLWAIT(p_stall::STALL_THCON, p_stall::PACK);
-        TTI_REG2FLOP(1, 0, 0, 0, THCON_SEC0_REG1_Exp_section_size_ADDR32 - THCON_CFGREG_BASE_ADDR32, gpr::EXP0_SEC_SIZE_BFP);
-        TTI_REG2FLOP(1, 0, 0, 0, THCON_SEC0_REG8_Exp_section_size_ADDR32 - THCON_CFGREG_BASE_ADDR32, gpr::EXP1_SEC_SIZE_BFP8);
-        TTI_REG2FLOP(1, 0, 0, 0, THCON_SEC1_REG1_Exp_section_size_ADDR32 - THCON_CFGREG_BASE_ADDR32, gpr::EXP2_SEC_SIZE_BFP8);
-        TTI_REG2FLOP(1, 0, 0, 0, THCON_SEC1_REG8_Exp_section_size_ADDR32 - THCON_CFGREG_BASE_ADDR32, gpr::EXP3_SEC_SIZE_BFP8);
-    }
-    packer::program_packer_destination(start + (PACKED ? (BLOCK + row) / FACE : row * ROW), false);
+// The length of the strip that begins at this row.
+ALWI uint32_t length_at(uint32_t row) {
+#define STRIPS_OF(FROM, STRIDE, COUNT, LENGTH, TO) if (row < TO / ROW + COUNT * LENGTH) return LENGTH;
+    ALL_STRIPS
+#undef STRIPS_OF
+    return 0;
 }
-// A strip's last tile runs on into the next strip, which then overwrites that part.
-template <uint32_t FROM, uint32_t STRIDE, uint32_t COUNT, uint32_t LENGTH, uint32_t TO>
-ALWI void write_strips() {
-    uint32_t tile = next_tile;
-    for (uint32_t strip = TO / ROW; strip != TO / ROW + COUNT * LENGTH; strip += LENGTH) {
-        for (uint32_t row = strip; row < strip + LENGTH; row += BLOCK) {
-            if (tile == 0) tile_regs_wait();
-            TT_SETADC(p_setadc::PAC, p_setadc::CH_0, p_setadc::SET_W, tile);
-            aim_at(row);
-            TTI_MOP(1, 0, 0);  // one tile, as `llk_pack_init` recorded it
-            if (++tile == TILES_IN_DST) tile = 0, tile_regs_release();
+// Gives each packer in turn the next piece. Those that find none left write zeros behind the strips.
+struct Pieces {
+    const uint32_t strips = get_local_cb_interface(STRIPS).fifo_wr_ptr - HEADER;
+    uint32_t row = 0, end_of_strip = length_at(0);
+
+    // A packer writes a packed piece's exponents at its address, and its mantissas a "section" further on.
+    template <uint32_t PACKER>
+    ALWI void give_to() {
+        const uint32_t address = strips + (PACKED ? (BLOCK + row) / FACE : row * ROW);
+        TT_SETDMAREG(0, LOWER_HALFWORD(address), 0, LO_16(ADDRESS));
+        TT_SETDMAREG(0, UPPER_HALFWORD(address), 0, HI_16(ADDRESS));
+        TTI_REG2FLOP(1, 0, 0, 0, ADDRESSES[PACKER] - THCON_CFGREG_BASE_ADDR32, ADDRESS);
+        if constexpr (PACKED) {
+            TT_SETDMAREG(0, EXPONENTS + (BLOCK + row) - (BLOCK + row) / FACE, 0, HI_16(SECTION));
+            TTI_REG2FLOP(1, 0, 0, 0, SECTIONS[PACKER] - THCON_CFGREG_BASE_ADDR32, SECTION);
         }
-        // Nothing orders the four packers' writes, so the part that is to be overwritten must land first.
-        if constexpr (LENGTH % BLOCK) TTI_STALLWAIT(p_stall::STALL_PACK, p_stall::PACK);
+        if (row + PIECE >= end_of_strip) row = end_of_strip, end_of_strip += length_at(row);
+        else row = row + 2 * PIECE < end_of_strip ? row + PIECE : end_of_strip - PIECE;
     }
-    next_tile = tile;
+};
+ALWI void write_strips() {
+    Pieces pieces;
+#pragma GCC unroll 1
+    for (uint32_t done = 0; done < PIECES; done += TILES_IN_DST) {
+        pieces.give_to<0>(), pieces.give_to<1>(), pieces.give_to<2>(), pieces.give_to<3>();
+        tile_regs_wait();
+#pragma GCC unroll 8
+        for (uint32_t row = 0; row < PIECE; row += AT_A_TIME) {
+            TTI_SETADC(p_setadc::PAC, p_setadc::CH_0, p_setadc::SET_Y, row);
+            TTI_PACR(BACK_TO_ROW_0, 0, ALL_PACKERS, 0, 0, 0, row + AT_A_TIME == PIECE);
+        }
+        tile_regs_release();  // This waits for the packers, so the next addresses cannot reach these pieces.
+    }
 }
 ALWI void end_strips() {
-    if constexpr (STRIP_TILES % TILES_IN_DST) tile_regs_release();
     cb_push_back(STRIPS, 1);
     if constexpr (PACKED || WIDE) packer::reconfig_packer_data_format<true>(pack_src_format[RESULTS], pack_dst_format[RESULTS]);
-    use_rows();
+    llk_init_packer_dest_offset_registers<PackMode::Untilize>(RESULTS);
+    TTI_SETADCXX(p_setadc::PAC, FACE - 1, 0);
     if constexpr (RELU) pack_relu_config(ReluConfig::zero());
     reserve_results();
 }
 ALWI void end_band() {
     push_results();
     if constexpr (RELU) pack_relu_config(ReluConfig::none());
-    use_tiles();
 }
 }  // namespace packing
 #endif
