@@ -134,7 +134,7 @@ class Ported:
         if min_pcc is not None and (weights != "synthetic" or min_pcc != "preset"):
             inputs, floor = self.example_inputs, self.settings.floor
             self._precision, emulator = check_precision(planning, inputs, floor, margin=weights == "own")
-            self._emulator = emulator if self.backend == "emulator" else None
+            self._emulator = emulator if self.backend == "emulator" and emulator.graph is planning.graph else None
         return planning
 
     @property

@@ -22,6 +22,12 @@ def truncated(x: Tensor, bits: int) -> Tensor:
     return (x.view(torch.int32) & -(1 << 24 - bits)).view(torch.float32)
 
 
+def multiplicand(x: Tensor) -> Tensor:
+    """To the multiplier, NaN and infinity are only large numbers: a zero weight leaves nothing of them."""
+    most = torch.finfo(torch.bfloat16).max
+    return x.nan_to_num(most, most, -most)
+
+
 def block_step(x: Tensor, bits: int, dim: int) -> Tensor:
     """For each element, the spacing of the values that its block along `dim` can hold."""
     x = x.movedim(dim, -1)

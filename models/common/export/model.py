@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ..device.opening import TRACE_BYTES
 from ..errors import InputError
@@ -19,8 +18,7 @@ def export_model(ported: Subject, name: str, weights: str, min_pcc: float, out_d
     if not graph.layers:
         raise InputError(f"{name} computes nothing, so there is nothing to export.")
     with torch.no_grad():
-        results = pytree.tree_leaves(ported.module(*(x.clone() for x in inputs)))
-    expected = {op: x.float().reshape(graph[op].shape) for op, x in zip(graph.outputs, results, strict=True)}
+        expected = graph.as_outputs(ported.module(*(x.clone() for x in inputs)))
     if target.stand_in:
         program, l1_small_bytes = for_grayskull(graph, ported.planning.plan().layers, target)
         template, options = "grayskull", {"l1_small_bytes": l1_small_bytes}

@@ -2,45 +2,33 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .arranging import arranged
 from .ops import Constant, Input, Map, Op, Resample, Select, Shape, Step
+from .values import Layout, Unsupported, Value, as_4d
 
-
-class Unsupported(Exception):
-    """One layer that ttport cannot run, and why."""
-
-
-@dataclass(frozen=True)
-class Value:
-    """A tensor that the device computes or is given, with the shape it has in torch."""
-
-    op: Op
-    shape: tuple[int, ...]
-
-
-def as_4d(shape: Sequence[int]) -> Shape:
-    """Matrices are [images, channels]; other ranks gain leading ones, as in broadcasting."""
-    if len(shape) > 4:
-        raise Unsupported("tensors of more than four dimensions")
-    return Shape(*shape, 1, 1) if len(shape) == 2 else Shape(*(1,) * (4 - len(shape)), *shape)  # type: ignore[call-arg]
+_NCHW = Layout((0, 2, 3), (1,))
 
 
 class Builder:
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self._uses: Counter[str] = Counter()
+        self._arranged: dict[tuple[Value, Shape], Op] = {}
         self.layer = ""
         self.shape: tuple[int, ...] = ()
         self.dtype = torch.float32
+        self.function: Any = None  # the ATen op
 
-    def start(self, layer: str, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> None:
+    def start(self, layer: str, shape: Sequence[int], dtype: torch.dtype = torch.float32, function: Any = None) -> None:
         """Begin a layer whose result has this torch shape. Its main op takes the name; others get a suffix."""
         self.layer, self.shape, self.dtype = self._unique(layer), tuple(shape), dtype
+        self.function = function
 
     def _unique(self, name: str) -> str:
         self._uses[name] += 1
@@ -64,16 +52,22 @@ class Builder:
             raise Unsupported("an empty input to a layer whose result is not empty")
         if isinstance(x, Tensor):
             return self.constant(x.reshape(shape))
-        if x.op.shape == shape:
+        if x.picked is None and x.op.shape == shape:
             return x.op
-        if not isinstance(x.op, Input):
-            raise Unsupported(f"a reshape from {list(x.op.shape)} to {list(shape)}")
-        self.ops.append(replace(x.op, name=self._unique(x.op.name), shape=shape))
-        return self.ops[-1]
+        if x.picked is None and isinstance(x.op, Input):
+            self.ops.append(replace(x.op, name=self._unique(x.op.name), shape=shape))
+            return self.ops[-1]
+        if (x, shape) not in self._arranged:
+            self._arranged[x, shape] = arranged(self, x.op, _NCHW.matrix(x.places.reshape(shape)), shape)
+        return self._arranged[x, shape]
 
-    def operand(self, x: Value | Tensor) -> Op:
-        """`x`, lined up with this layer's result for broadcasting."""
-        return self.viewed(x, as_4d((1,) * (len(self.shape) - len(x.shape)) + tuple(x.shape)))
+    def named(self, result: Value, first: int) -> Value:
+        """Gives the layer's name to the op that ends it, if none of its ops, from number `first` on, has that yet."""
+        if result.op not in self.ops[first:][-1:] or any(op.name == self.layer for op in self.ops[first:]):
+            return result
+        self.ops[-1] = replace(result.op, name=self.layer, covers=())
+        self._arranged = {key: op for key, op in self._arranged.items() if op is not result.op}
+        return Value(self.ops[-1], result.shape, result.picked)
 
     def image(self, x: Value | Tensor) -> Op:
         return self.viewed(x, as_4d(x.shape))
@@ -81,9 +75,9 @@ class Builder:
     def per_channel(self, values: Tensor) -> Op:
         return self.constant(values.reshape(1, -1, 1, 1))
 
-    def map(self, inputs: Sequence[Op], *steps: Step, part: str = "") -> Op:
+    def map(self, inputs: Sequence[Op], *steps: Step, part: str = "", counts: bool = False) -> Op:
         shape = Shape(*torch.broadcast_shapes(*(op.shape for op in inputs)))
-        return self.add(Map, inputs, part, shape, steps=steps)
+        return self.add(Map, inputs, part, shape, steps=steps, counts=counts)
 
     def select(self, x: Op, channels: Sequence[int], part: str = "") -> Op:
         return self.add(Select, [x], part, x.shape._replace(c=len(channels)), channels=tuple(channels))

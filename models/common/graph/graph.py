@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from .ops import Constant, Input, Op
+from .ops import Constant, Input, Map, Op, Step
+from .values import Layout
 
 Evaluate = Callable[..., Tensor]
 
@@ -21,6 +23,9 @@ class Graph:
     outputs: tuple[str, ...]
     output_shapes: tuple[tuple[int, ...], ...]  # as the module returns them
     output_structure: pytree.TreeSpec
+    # For each output, its axes as they lie in its op's [pixel, channel], the slowest first. None are listed for an
+    # output that is its op's NCHW result, reshaped.
+    output_orders: tuple[tuple[int, ...], ...] = ()
 
     @cached_property
     def _by_name(self) -> dict[str, Op]:
@@ -106,8 +111,37 @@ class Graph:
 
     def returned(self, outputs: Mapping[str, Tensor]) -> Any:
         """The graph's outputs as the module's."""
-        shapes = zip(self.outputs, self.output_shapes, strict=True)
-        return pytree.tree_unflatten([outputs[name].reshape(shape) for name, shape in shapes], self.output_structure)
+        tensors = []
+        for name, shape, order in zip_longest(self.outputs, self.output_shapes, self.output_orders):
+            x = outputs[name]
+            x = Layout(order, ()).tensor(x.permute(0, 2, 3, 1), shape).contiguous() if order else x.reshape(shape)
+            tensors.append(x if self._scores_of[name] == name else x.long())
+        return pytree.tree_unflatten(tensors, self.output_structure)
+
+    def as_outputs(self, returned: Any) -> dict[str, Tensor]:
+        """The reverse."""
+        outputs = {}
+        for name, x, order in zip_longest(self.outputs, pytree.tree_leaves(returned), self.output_orders):
+            n, c, h, w = self[name].shape
+            x = x.permute(order).reshape(n, h, w, c).permute(0, 3, 1, 2) if order else x.reshape(n, c, h, w)
+            outputs[name] = x.float()
+        return outputs
+
+    @cached_property
+    def _scores_of(self) -> dict[str, str]:
+        """For each op that holds an argmax, the one whose largest values it finds. Other ops stand for themselves."""
+        scores: dict[str, str] = {}
+        for op in self.ops:
+            found = [scores[name] for name in op.inputs if scores[name] != name]
+            found += op.inputs[:1] if isinstance(op, Map) and Step("nonnegative") in op.steps else ()
+            scores[op.name] = found[0] if found else op.name
+        return scores
+
+    @cached_property
+    def judged(self) -> "Graph":
+        """The graph whose outputs' PCC counts. That of indices means nothing, so their scores take their place."""
+        outputs = tuple(self._scores_of[name] for name in self.outputs)
+        return self if outputs == self.outputs else replace(self, outputs=outputs).pruned()
 
     def __call__(self, *inputs: Tensor) -> Any:
         """Run in float32."""

@@ -1,5 +1,6 @@
 """The ops, each with its float32 meaning. Every tensor is NCHW and bears the name of the op that makes it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar, NamedTuple
@@ -13,6 +14,7 @@ Padding = tuple[int, int, int, int]  # top, bottom, left, right
 
 # The NoC moves 16 bytes at least, so channels change place in groups of eight.
 CHANNEL_GROUP = 8
+TILE = 32  # The matrix unit works on squares of so many pixels and channels.
 
 
 class Shape(NamedTuple):
@@ -37,9 +39,15 @@ class Step(NamedTuple):
         return self.function in BINARY and not self.parameters
 
 
-BINARY: dict[str, Callable[..., Tensor]] = {"add": torch.add, "sub": torch.sub, "mul": torch.mul}
+BINARY: dict[str, Callable[..., Tensor]] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "maximum": torch.maximum,
+}
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **BINARY,
+    "abs": torch.abs,
     "clamp": torch.clamp,
     "elu": F.elu,
     "exp": torch.exp,
@@ -47,10 +55,15 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "hardsigmoid": F.hardsigmoid,
     "hardswish": F.hardswish,
     "leaky_relu": F.leaky_relu,
+    "log": torch.log,
     "mish": F.mish,
+    "nonnegative": lambda x: x.sign().clamp(max=0) + 1,  # 1 or 0. Unlike a comparison, this has a gradient.
+    "reciprocal": torch.reciprocal,
     "relu": F.relu,
+    "rsqrt": torch.rsqrt,
     "sigmoid": torch.sigmoid,
     "silu": F.silu,
+    "sqrt": torch.sqrt,
     "tanh": torch.tanh,
 }
 
@@ -169,6 +182,18 @@ class Conv(Window):
         """Whether ttnn runs this conv as a plain matmul."""
         return self.kernel == self.stride == (1, 1) and not any(self.padding)
 
+    @property
+    def reach(self) -> int:
+        """Each run of so many output channels reads only the same run of input channels, in whole tiles. Else 0."""
+        per_group, channels = self.weight.shape[1], len(self.weight)
+        reach = math.lcm(per_group, TILE)
+        return reach if per_group * self.groups == channels > reach and len(self.sources) <= 1 else 0
+
+    @property
+    def products(self) -> int:
+        """For each pixel, with those by the zeros between groups."""
+        return self.weight.numel() // self.weight.shape[1] * (self.reach or self.weight.shape[1] * self.groups)
+
     def dense_weight(self) -> Tensor:
         """The weight of the same conv without groups."""
         if self.groups == 1:
@@ -226,6 +251,7 @@ class Map(Op):
     """A chain of element-wise functions, applied to the first input."""
 
     steps: tuple[Step, ...]
+    counts: bool = False  # Its results are whole numbers, too large for bfloat16 to hold exactly.
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -233,6 +259,26 @@ class Map(Op):
 
     def run(self, *inputs: Tensor) -> Tensor:
         return run_steps(self.steps, *inputs)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChannelMax(Op):
+    kind = "channel_max"
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        return inputs[0].amax(1, keepdim=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatMul(Op):
+    """Each image is a matrix, with a row for each pixel. A single first one serves all the second ones."""
+
+    kind = "matmul"
+    transposed: bool = False  # the second
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        first, second = (x.flatten(2) for x in inputs)
+        return ((second.mT if self.transposed else second) @ first).reshape(self.shape)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -295,3 +341,24 @@ class Flatten(Move):
 
     def run(self, *inputs: Tensor) -> Tensor:
         return inputs[0].permute(0, 2, 3, 1).reshape(self.shape.n, -1, 1, 1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gather(Move):
+    """Makes each pixel of any runs of `unit` channels. A pixel's last run is filled up with zeros, and -1 is all zeros.
+
+    Runs are numbered through each pixel, then through each input's pixels, and then through the inputs.
+    """
+
+    kind = "gather"
+    unit: int
+    picks: Tensor  # [pixel, run]
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        runs = [F.pad(x.permute(0, 2, 3, 1), (0, -x.shape[1] % self.unit)).reshape(-1, self.unit) for x in inputs]
+        picked = F.pad(torch.cat(runs), (0, 0, 0, 1))[self.picks].flatten(1)[:, : self.shape.c]
+        return picked.reshape(self.shape.n, self.shape.h, self.shape.w, -1).permute(0, 3, 1, 2)
+
+    def shows_padding(self, source: Shape) -> bool:
+        """Whether the zeros that fill up this input's last run are part of the result."""
+        return source.c % self.unit > 0 and (self.picks.shape[1] > 1 or self.shape.c > source.c % self.unit)

@@ -11,12 +11,14 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from ..errors import InputError
+from .algebra import laid_out
 from .aten import HANDLERS
-from .builder import Builder, Unsupported, Value, as_4d
+from .builder import Builder
 from .graph import Graph
 from .memory import Memory, written_by
-from .ops import Input, Move
+from .ops import Input, Move, Op, Shape
 from .state import private_copy, remembers, updated_by_a_call, watching
+from .values import Unsupported, Value, as_4d
 
 _STATE = "state that forward updates, which a port cannot carry from one call to the next"
 # Narrower floats round and integers wrap, and the graph does neither.
@@ -91,12 +93,16 @@ def _has_known_shape(result: Any) -> bool:
     return isinstance(result, Tensor) and all(isinstance(size, int) for size in result.shape)
 
 
+def _any_4d(shape: Sequence[int]) -> Shape:
+    return as_4d(shape if len(shape) <= 4 else (*shape[:3], math.prod(shape[3:])))
+
+
 def _stand_in(node: fx.Node) -> Any:
     """Takes the place of a refused layer's result, so that tracing finds the other problems too."""
     result: Any = node.meta.get("val")
     if not _has_known_shape(result):
         return _UNKNOWN
-    return Value(Input(name="unsupported", shape=as_4d(result.shape[-4:]), position=-1), tuple(result.shape))
+    return Value(Input(name="unsupported", shape=_any_4d(result.shape), position=-1), tuple(result.shape))
 
 
 class _Tracer:
@@ -117,16 +123,25 @@ class _Tracer:
         tensors = [result for result in results if isinstance(result, Value | Tensor)]
         if not results or not all(isinstance(result, Value | Tensor) or result is _UNKNOWN for result in results):
             self.problems.append("output: anything but tensors")
-        if any(isinstance(x, Tensor) and (x.dim() > 4 or x.is_complex()) for x in tensors):
-            self.problems.append("output: a constant that is complex, or has more than four dimensions")
+        if any(isinstance(x, Tensor) and x.is_complex() for x in tensors):
+            self.problems.append("output: a constant that is complex")
+        self.builder.start("output", ())
+        outputs = list(map(self._output, tensors))
         if self.problems:
             raise _refusal(self.problems)
-        self.builder.start("output", ())
-        names = tuple(
-            (x.op if isinstance(x, Value) else self.builder.constant(x.reshape(as_4d(x.shape)))).name for x in tensors
-        )
-        shapes = tuple(tuple(x.shape) for x in tensors)
-        return Graph(tuple(self.builder.ops), names, shapes, self.exported.call_spec.out_spec).pruned()
+        names, orders = tuple(op.name for op, _ in outputs), tuple(order for _, order in outputs)
+        shapes, structure = tuple(tuple(x.shape) for x in tensors), self.exported.call_spec.out_spec
+        return Graph(tuple(self.builder.ops), names, shapes, structure, orders).pruned()
+
+    def _output(self, x: Value | Tensor) -> tuple[Any, tuple[int, ...]]:
+        """Its op, and the order in which its axes lie there: see `Graph.output_orders`."""
+        try:
+            if isinstance(x, Tensor):
+                return self.builder.constant(x.reshape(as_4d(x.shape)).real), ()
+            return (x.op, ()) if x.picked is None else (laid_out(self.builder, x, x.layout), x.layout.order)
+        except Unsupported as reason:
+            self.problems.append(f"output: {reason}")
+            return None, ()
 
     def _bind_placeholders(self, nodes: Sequence[fx.Node]) -> None:
         stored = {**self.exported.state_dict, **self.exported.constants}
@@ -232,18 +247,20 @@ class _Tracer:
         if not all(map(_has_known_shape, results)):
             raise Unsupported("a shape that depends on values")
         shape, dtype = tuple(results[0].shape), results[0].dtype
-        inexact = dtype not in _EXACT_TYPES
+        inexact = dtype not in _EXACT_TYPES and function != "argmax"
         computed = (source for source in node.all_input_nodes if isinstance(self.values[source], Value))
-        if inexact and any(source.meta["val"].dtype != dtype for source in computed):
+        if inexact and not function.startswith("new") and any(source.meta["val"].dtype != dtype for source in computed):
             raise Unsupported(f"a cast to {dtype}")
-        builder.start(self._layer_name(node), shape, dtype)
+        builder.start(self._layer_name(node), shape, dtype, node.target)
         several = isinstance(node.meta["val"], list | tuple)
         if not any(math.prod(result.shape) for result in results):
-            empty = [Value(builder.constant(torch.empty(as_4d(x.shape))), tuple(x.shape)) for x in results]
+            empty = [Value(builder.constant(torch.empty(_any_4d(x.shape))), tuple(x.shape)) for x in results]
             return empty if several else empty[0]
         count = len(builder.ops)
         arguments = [*args, *(kwargs.get(spec.name, spec.default_value) for spec in schema[len(args) :])]
         result = HANDLERS[function](builder, *arguments)
         if inexact and not all(isinstance(op, Move | Input) for op in builder.ops[count:]):
             raise Unsupported(f"arithmetic in {dtype}")
-        return result if isinstance(result, list | Tensor) else Value(result, shape)
+        if isinstance(result, Value):
+            return builder.named(result, count)
+        return Value(result, shape) if isinstance(result, Op) else result

@@ -37,6 +37,7 @@ class Kernel(ABC):
     ops: ClassVar[tuple[type[Op], ...]]  # that it takes
     family: ClassVar[Family | None] = None  # the value of a row's `kernel` that asks for it, if it has rivals
     stand_in: ClassVar[Family | None] = None  # what runs its layers if it fails on a card
+    essential: ClassVar[bool] = True  # Without it or its stand-in, no network can run.
 
     # Its sums are float32 and its bias is whole, so no sharding changes its results.
     exact_sums: ClassVar[bool] = False

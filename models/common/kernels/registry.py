@@ -6,11 +6,13 @@ from ..hardware.targets import Target
 from ..machine.machine import Movers
 from ..plans.rows import Row
 from .bands.prefetching import with_early_weights
+from .channel_max.kernel import ChannelMaxKernel
 from .copy.kernel import CopyKernel, move
 from .direct_conv.kernel import DirectConvKernel
 from .direct_pool.kernel import DirectPoolKernel
 from .kernel import COMMON_KEYS, Kernel
 from .map.kernel import MapKernel, convert
+from .matmul.kernel import MatMulKernel
 from .ttnn_conv.kernel import TtnnConvKernel
 from .ttnn_pool.kernel import TtnnPoolKernel
 
@@ -20,6 +22,8 @@ KERNELS: list[Kernel] = [
     MapKernel(),
     DirectConvKernel(),
     DirectPoolKernel(),
+    MatMulKernel(),
+    ChannelMaxKernel(),
     TtnnConvKernel(),
     TtnnPoolKernel(),
 ]

@@ -64,7 +64,7 @@ class Machine(Memory):
         self.earlier_peak = 0  # of the layer before, with room for the weights that it brings for this one
         self.works: tuple[Work, ...] = ()  # that it launched
         # L1 that no layer needs holds weights, which then cost no DRAM traffic. A heavy network makes room.
-        weights = sum(op.weight.numel() * op.groups for op in graph.layers if isinstance(op, Conv))
+        weights = sum(op.products for op in graph.layers if isinstance(op, Conv))
         share = int(target.l1_bytes * _WEIGHTS_SHARE)
         self.for_weights = share if weights > share * target.cores else 0
 

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from ..graph.ops import CHANNEL_GROUP, Shape
+from ..graph.ops import TILE as TILE
 
-TILE = 32
 TILE_BYTES = {"float32": 4096, "bfloat16": 2048, "bfloat8_b": 1088, "bfloat4_b": 576}
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from ..emulator.executor import Emulator
 from ..errors import InputError
@@ -41,8 +40,8 @@ def compare(ported: Subject, inputs: Sequence[Tensor], min_pcc: float) -> Report
     graph, floor = ported.graph, Floor.at(min_pcc)
     feed = graph.feed(inputs)
     # Copies, because a module may change its inputs in place.
-    returned = pytree.tree_leaves(ported.module(*(x.detach().to(torch.float32, copy=True) for x in inputs)))
-    expected = {name: x.reshape(graph[name].shape) for name, x in zip(graph.outputs, returned, strict=True)}
+    expected = graph.as_outputs(ported.module(*(x.detach().to(torch.float32, copy=True) for x in inputs)))
+    judged = graph.judged.outputs
     ops: list[OpReport] = []
     actual: dict[str, Tensor] = {}
     harms: dict[str, float] = {}
@@ -53,9 +52,9 @@ def compare(ported: Subject, inputs: Sequence[Tensor], min_pcc: float) -> Report
         ops.append(_op_report(trial, reference, is_emulated))
         worst.consider(trial, ops[-1])
         harms[name] = _own_harm(trial, sensitivity)
-        if name in expected:
+        if name in judged:
             actual[name] = trial.result
-            rewrites_agree &= agreement(expected[name], reference).error < _REWRITE_TOLERANCE
+            rewrites_agree &= agreement(expected.setdefault(name, reference), reference).error < _REWRITE_TOLERANCE
     outputs, share_of = accuracies({name: expected[name] for name in actual}, actual), shares(harms)
     miss = first_miss(outputs, floor)
     wrong = any(op.verdict is Verdict.WRONG_KERNEL for op in ops)

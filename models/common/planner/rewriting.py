@@ -5,13 +5,15 @@ from collections.abc import Callable, Collection
 from ..graph.graph import Graph
 from ..graph.ops import Op
 from ..kernels.registry import KERNELS
-from ..rewrites import FIRST, SPLITTING, apply, legal
+from ..rewrites import FIRST, SPLITTING, apply, legal, tiles
 
 _EARLY = tuple(fusion for kernel in KERNELS for fusion in kernel.early_fusions)
 _LATE = tuple(fusion for kernel in KERNELS for fusion in kernel.late_fusions)
 _IN_ORDER = (*FIRST, *_EARLY, *SPLITTING, *_LATE)
 
-OPTIONAL = tuple(rewrite.__name__ for rewrite in _IN_ORDER if rewrite.__module__ != legal.__name__)
+OPTIONAL = tuple(
+    rewrite.__name__ for rewrite in _IN_ORDER if rewrite.__module__ not in (legal.__name__, tiles.__name__)
+)
 DEFAULT = tuple(name for name in OPTIONAL if name not in [rewrite.__name__ for rewrite in SPLITTING])
 
 

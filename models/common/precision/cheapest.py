@@ -67,7 +67,7 @@ def format_clocks(target: Target, op: Op, row: Row) -> float:
     if isinstance(op, Conv):
         if refusal(kernel_of(op, row), op, row, target):
             return math.inf
-        weights = op.weight.numel() * op.groups
+        weights = op.products
         clocks += weights * op.shape.pixels * PHASES[row.fidelity or ""] / _PRODUCTS_PER_CLOCK / target.cores
         clocks += weights * TILE_BYTES[row.weights_dtype or ""] / TILE**2 * target.ghz / target.dram_gb_per_s
     return clocks

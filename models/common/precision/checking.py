@@ -27,7 +27,7 @@ def check_precision(
     planning: Planning, inputs: Sequence[Tensor], min_pcc: float, margin: bool
 ) -> tuple[Precision, Emulator]:
     """Raise the formats of `planning` as far as `min_pcc` needs, and say so. Without `margin`, only if they miss it."""
-    graph, floor = planning.graph, Floor.at(min_pcc)
+    graph, floor = planning.graph.judged, Floor.at(min_pcc)
     # An example of zeros or ones gives only a shape, and would pass in any format. Noise stands in for it.
     blank = all(x.numel() == 0 or x.min() == x.max() for x in inputs) and any(x.numel() > 1 for x in inputs)
     generator = torch.Generator().manual_seed(0)
@@ -37,6 +37,10 @@ def check_precision(
     if not (reason := first_miss(before, floor) or (margin and first_miss(before, floor.with_margin(SAFE)))):
         return Precision(before[0].pcc, {}), emulator
     fixed = {op.name: planning.users_row(op) for op in graph.layers}
+    # An argmax compares its scores with their maximum, which is bfloat16.
+    fixed |= {
+        name: fixed[name] | Row(dtype="bfloat16") for name in fixed.keys() & graph.outputs - {*planning.graph.outputs}
+    }
     emulator, after, harms = raise_formats(emulator, feed, before, floor.with_margin(AIM), fixed)
     changes = {name: row.changes(planning.rows[name]) for name, row in emulator.rows.items()}
     changes = {name: change for name, change in changes.items() if change.given()}

@@ -80,7 +80,7 @@ class Builder:
         return stored
 
     def finish(self, spare: int, dram_bytes: int) -> Program:
-        """`spare` bytes of L1 hold tables and then weights, the most read first. `dram_bytes` is the tensors' traffic."""
+        """`spare` bytes of L1 hold tables and then weights, the most read first. `dram_bytes` is other traffic."""
         program, lines = self.program, []
         program.dram_bytes = dram_bytes
         for stored, own in sorted(

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from ..graph.graph import Graph
 from ..graph.ops import Op
-from . import folding, legal, speed
+from . import folding, legal, speed, tiles
 
 # Gives the ops that replace `op`, or nothing where it does not apply.
 Rewrite = Callable[[Graph, Op], list[Op] | None]
 
-# In the order they run, before any kernel's fusions. The device needs those of `legal`; the others are optional.
+# In the order they run, before any kernel's fusions. The device needs those of `legal` and `tiles`.
 FIRST: tuple[Rewrite, ...] = (
     legal.drop_empty,
     folding.fold_batch_norm,
@@ -19,6 +19,9 @@ FIRST: tuple[Rewrite, ...] = (
     legal.split_large_pool,
     legal.pad_before_pool,
     legal.nest_long_concat,
+    tiles.tile_matmul,
+    tiles.tile_channel_max,
+    tiles.align_gather,
     legal.align_moves,
     legal.broadcast_operands,
     legal.fold_constants,

@@ -58,7 +58,7 @@ def fold_select_into_producer(graph: Graph, op: Op) -> list[Op] | None:
     if not isinstance(op, Select):
         return None
     conv = graph[op.inputs[0]]
-    if not isinstance(conv, Conv) or not all(isinstance(user, Select) for user in graph.users[conv.name]):
+    if not isinstance(conv, Conv) or conv.reach or not all(isinstance(user, Select) for user in graph.users[conv.name]):
         return None
     weight = op.run(conv.dense_weight().transpose(0, 1)).transpose(0, 1).contiguous()
     bias = None if conv.bias is None else op.run(conv.bias.view(1, -1, 1, 1)).flatten()
@@ -68,7 +68,7 @@ def fold_select_into_producer(graph: Graph, op: Op) -> list[Op] | None:
 
 def fold_select_into_user(graph: Graph, op: Op) -> list[Op] | None:
     """A conv reads the channels it wants straight from their source, if that makes it at most a little wider."""
-    if not isinstance(op, Conv) or not isinstance(select := graph[op.inputs[0]], Select):
+    if not isinstance(op, Conv) or op.reach or not isinstance(select := graph[op.inputs[0]], Select):
         return None
     channels = graph[select.inputs[0]].shape.c
     if channels >= select.shape.c + 32:

@@ -137,6 +137,26 @@ def pad_before_pool(graph: Graph, op: Op) -> list[Op] | None:
     return [*added, replace(op, inputs=(added[-1].name,), padding=(0, 0, 0, 0))]
 
 
+def _split_groups(op: Conv, source: Op, length: int) -> list[Op]:
+    """Groups share nothing, so the parts' results lie side by side."""
+    ops: list[Op] = []
+    for number, channels in enumerate(torch.arange(op.shape.c).split(length)):
+        picked = _select(op, f"input{number}", source, channels.tolist())
+        part = replace(
+            op,
+            name=f"{op.name}.part{number}" if number else op.name,
+            covers=op.layers if number else op.covers,
+            inputs=(picked.name,),
+            shape=op.shape._replace(c=len(channels)),
+            weight=op.weight[channels],
+            bias=None if op.bias is None else op.bias[channels],
+            groups=len(channels) // op.weight.shape[1],
+        )
+        ops += [picked, part]
+    parts = tuple(part.name for part in ops[1::2])
+    return [*ops, Concat(name=f"{op.name}.joined", covers=op.layers, inputs=parts, shape=op.shape)]
+
+
 def split_wide_conv(graph: Graph, op: Op) -> list[Op] | None:
     """A conv of very many channels, such as a classifier's first linear layer, is a sum over runs of them."""
     if not isinstance(op, Conv):
@@ -145,6 +165,8 @@ def split_wide_conv(graph: Graph, op: Op) -> list[Op] | None:
     most = min(_WIDEST_CONV, _LONGEST_WINDOW // taps)
     if source.shape.c <= max(most, 32):
         return None
+    if 0 < op.reach <= most:
+        return _split_groups(op, source, most // op.reach * op.reach)
     length = max(32, most // 64 * 32)
     runs, weights = torch.arange(source.shape.c).split(length), op.dense_weight().split(length, 1)
     ops: list[Op] = []

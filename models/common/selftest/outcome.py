@@ -12,8 +12,9 @@ from .run import TRACE, SelfTest, tested_kernels
 def _fallback(check: str) -> str | None:
     if check == TRACE:
         return "Frames run without one, more slowly"
-    stand_in = tested_kernels()[check].stand_in
-    return stand_in and f"{stand_in}'s {check} runs in its place, more slowly"
+    if (kernel := tested_kernels()[check]).stand_in:
+        return f"{kernel.stand_in}'s {check} runs in its place, more slowly"
+    return None if kernel.essential else "Networks that need it are refused"
 
 
 def described(check: str, record: Record) -> str:

@@ -75,7 +75,7 @@ class SelfTest:
 
     def missing(self) -> Iterator[str]:
         kernels = {name: kernel for name, kernel in tested_kernels().items() if kernel.runs_on(self._opening.target)}
-        essential = {name for name, kernel in kernels.items() if not kernel.stand_in}
+        essential = {name for name, kernel in kernels.items() if kernel.essential and not kernel.stand_in}
         for check in kernels if self._device else (*kernels, TRACE):
             # Nothing can be checked, or run, without an essential kernel.
             if check not in self._record.results and not self._record.failures.keys() & essential:

@@ -59,7 +59,13 @@ def graph_as_json(graph: Graph) -> tuple[dict[str, Any], dict[str, Tensor]]:
         for op in graph.ops
     ]
     structure = _structure(pytree.tree_unflatten([None] * len(graph.outputs), graph.output_structure))
-    document = {"ops": listed, "outputs": graph.outputs, "output_shapes": graph.output_shapes, "structure": structure}
+    document = {
+        "ops": listed,
+        "outputs": graph.outputs,
+        "output_orders": graph.output_orders,
+        "output_shapes": graph.output_shapes,
+        "structure": structure,
+    }
     return document, tensors
 
 
@@ -84,7 +90,8 @@ def graph_from_json(document: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
     """Raises `LookupError`, `TypeError` or `ValueError` on a damaged one."""
     structure = pytree.tree_structure(_example(document["structure"]))
     own = tuple(_op(stored, tensors) for stored in document["ops"])
-    graph = Graph(own, _tuples(document["outputs"]), _tuples(document["output_shapes"]), structure)
+    orders = _tuples(document.get("output_orders", []))
+    graph = Graph(own, _tuples(document["outputs"]), _tuples(document["output_shapes"]), structure, orders)
     if missing := {*graph.outputs, *(name for op in own for name in op.inputs)} - {op.name for op in own}:
         raise KeyError(min(missing))
     return graph

@@ -36,6 +36,7 @@ _UNARY = {
         name: Function("binop_with_scalar_tile_init()", f"{name}_unary_tile(t, {{0}})", 7, _SCALAR)
         for name in ("add", "sub", "mul")
     },
+    "abs": _stock("abs", 4, "compute_kernel_api.h"),
     "clamp": _own("clamp", 7, "{0}, {1}"),
     "elu": _stock("elu", 40, "eltwise_unary/elu.h", ", {0}"),
     "exp": _stock("exp", 26, "eltwise_unary/exp.h", mode="<false>"),
@@ -43,10 +44,15 @@ _UNARY = {
     "hardsigmoid": _stock("hardsigmoid", 14, "eltwise_unary/activations.h"),
     "hardswish": _own("hardswish", 7),
     "leaky_relu": _own("leaky_relu", 7, "{0}"),
+    "log": _stock("log", 40, "compute_kernel_api.h"),
     "mish": _own("mish", 20),
+    "nonnegative": _stock("gez", 10, "eltwise_unary/comp.h"),
+    "reciprocal": _stock("recip", 24, "eltwise_unary/recip.h"),
     "relu": _stock("relu", 6, "eltwise_unary/relu.h"),
+    "rsqrt": _stock("rsqrt", 30, "eltwise_unary/rsqrt.h"),
     "sigmoid": _own("sigmoid", 21),
     "silu": _own("silu", 23),
+    "sqrt": _stock("sqrt", 26, "eltwise_unary/sqrt.h"),
     "tanh": _stock("tanh", 30, "compute_kernel_api.h"),
 }
 
@@ -57,6 +63,8 @@ def function(step: Step, approximate: bool) -> Function:
 
 
 def _function(step: Step, approximate: bool) -> Function:
+    if step.function == "maximum":
+        return Function("binary_max_tile_init()", "binary_max_tile(t, t + BLOCK, t)", 6, "binary_max_min.h")
     if step.takes_input:
         name = step.function
         return Function(f"{name}_binary_tile_init()", f"{name}_binary_tile(t, t + BLOCK, t)", 12)

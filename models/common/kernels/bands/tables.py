@@ -55,18 +55,23 @@ class Table:
         pixel, columns, theirs = pixels[down, band, place], self._target.columns, other.pitch
         holder, row = np.divmod(pixel, other.height)
         core = IN_DRAM if other.grid == DRAM else other.grid.core(holder, 0, columns)
-        owner, blank = self._grid.core(down, 0, columns), pixel == PADDING
+        owner = self._grid.core(down, 0, columns)
         runs = runs_of(owner=owner, list=band, core=core, remote=row * theirs, local=place * pitch, size=length * pitch)
-        blanks, runs = runs[blank], runs[~blank]
-        blanks["core"], blanks["remote"] = ZEROS, 0
-        if size == pitch == theirs:
-            return np.concatenate([joined(runs), _zeros(blanks)])
-        runs["size"], runs["count"], runs["remote_step"], runs["local_step"] = size, length[~blank], theirs, pitch
-        return runs
+        if size != pitch or size != theirs:
+            runs["size"], runs["count"], runs["remote_step"], runs["local_step"] = size, length, theirs, pitch
+            return runs[pixel != PADDING]
+        return joined(runs[pixel != PADDING])
+
+    def _padding(self, pixels: np.ndarray, pitch: int) -> Runs:
+        """The zeros of the first column of cores."""
+        down, band, place, length = _stretches(np.where(pixels == PADDING, PADDING, UNUSED), 1)
+        owner = self._grid.core(down, 0, self._target.columns)
+        return _zeros(runs_of(owner=owner, list=band, core=ZEROS, local=place * pitch, size=length * pitch))
 
     def gather_planes(self, tensor: int, source: Placement, pixels: np.ndarray, origin: int, plane: int) -> None:
         """Every core gathers all channels: those of each column of the source's cores as a `plane` of bytes."""
-        template = self._template(pixels, source, source.pitch, source.pitch)
+        pitch = source.pitch
+        template = np.concatenate([self._template(pixels, source, pitch, pitch), self._padding(pixels, pitch)])
         planes, across = np.arange(source.grid.across), np.arange(self._grid.across)[:, None]
         runs = np.tile(template[:, None, None], (1, len(across), len(planes)))
         runs["tensor"], runs["list"], runs["plane_step"] = tensor, gather_list(runs["list"]), plane * (len(planes) > 1)
@@ -95,7 +100,9 @@ class Table:
         self, tensor: int, source: Placement, pixels: np.ndarray, origins: Sequence[int], pitch: int
     ) -> None:
         """Each core gathers only the channels that it computes. Bands take the `origins` in turn."""
-        runs = self._own_channels(source, pixels, pitch)
+        zeros = np.tile(self._padding(pixels, pitch)[:, None], self._grid.across)
+        zeros["owner"] += self._grid.core(0, np.arange(self._grid.across), self._target.columns)
+        runs = np.concatenate([self._own_channels(source, pixels, pitch), zeros.ravel()])
         runs["local"] += np.take(origins, runs["list"], mode="wrap")
         runs["tensor"], runs["list"] = tensor, gather_list(runs["list"])
         self._runs += routed(runs[:, None], False, self._target)

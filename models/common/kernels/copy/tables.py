@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...graph.ops import Op, Select, Shape
+from ...graph.ops import Gather, Op, Select, Shape
 from ...hardware.targets import Target
 from ...machine.placement import DRAM, TILE, Placement, parts
 from ..runs.routes import routed
-from ..runs.tables import IN_DRAM, Runs, joined, runs_of, table_of
+from ..runs.tables import IN_DRAM, ZEROS, Runs, joined, runs_of, table_of
 from .work import channel_unit
 
-Addresses = NDArray[np.int64]  # tensor << 48 | core << 32 | byte
+Addresses = NDArray[np.int64]  # tensor << 48 | core << 32 | byte, or -1 for zeros
 
 _BYTE = (1 << 32) - 1
 
@@ -49,15 +49,19 @@ def _moved(op: Op, shapes: Sequence[Shape], sources: Sequence[Placement], unit: 
         tensors.append(addresses.unflatten(0, image).permute(0, 3, 1, 2))
     if isinstance(op, Select):
         op = replace(op, channels=tuple(channel // unit for channel in op.channels[::unit]))
-    return op.run(*tensors).permute(0, 2, 3, 1).flatten(0, 2).numpy()
+    if isinstance(op, Gather):
+        op = replace(op, unit=op.unit // unit, shape=op.shape._replace(c=parts(op.shape.c, unit)))
+    # Counted from 1 here, so that the zeros of a gather become no address.
+    return op.run(*(addresses + 1 for addresses in tensors)).permute(0, 2, 3, 1).flatten(0, 2).numpy() - 1
 
 
 def _copies(local: Addresses, remote: Addresses, size: int, in_dram: Sequence[bool]) -> Runs:
     """One copy for each stretch of units that are neighbours at both ends."""
     first = np.flatnonzero(np.r_[True, (np.diff(local) != size) | (np.diff(remote) != size)])
     local, remote, sizes = local[first], remote[first], np.diff(np.r_[first, len(local)]) * size
+    zeros, remote = remote < 0, remote.clip(min=0)
     tensor = remote >> 48
-    core = np.where(np.array(in_dram)[tensor], IN_DRAM, remote >> 32 & 0xFFFF)
+    core = np.select([zeros, np.array(in_dram)[tensor]], [ZEROS, IN_DRAM], remote >> 32 & 0xFFFF)
     return runs_of(owner=local >> 32, tensor=tensor, core=core, remote=remote & _BYTE, local=local & _BYTE, size=sizes)
 
 

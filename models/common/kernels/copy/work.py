@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import gcd
 
-from ...graph.ops import CHANNEL_GROUP, Concat, Op, Select, Shape, Shuffle
+from ...graph.ops import CHANNEL_GROUP, Concat, Gather, Op, Select, Shape, Shuffle
 from ...hardware.pages import DRAM_PAGE
 from ...hardware.targets import Target
 from ...machine.cost import Work
@@ -16,6 +16,8 @@ def channel_unit(op: Op, sources: Sequence[Shape]) -> int:
     if isinstance(op, Select):
         breaks = [place for place in range(op.shape.c) if not place or op.channels[place] != op.channels[place - 1] + 1]
         return gcd(TILE, *breaks, *(op.channels[place] for place in breaks))
+    if isinstance(op, Gather):
+        return gcd(TILE, op.unit, *(source.c for source in sources if op.shows_padding(source)))
     if isinstance(op, Concat):
         return gcd(TILE, *(source.c for source in sources[:-1]))
     same = op.shape.c == sources[0].c
@@ -30,6 +32,8 @@ def copy_work(op: Op | None, sources: Sequence[Placement], result: Placement, pi
     runs = spans * (1 + parts(min(local.height, pixels), min(remote.height for remote in remotes)))
     if isinstance(op, Shuffle):
         pieces, runs = rows // op.factor[1], runs + 2 * parts(rows, op.shape.w)
+    elif isinstance(op, Gather):
+        pieces = rows * max(spans, parts(min(local.width, op.shape.c), op.unit))
     elif all(remote.width == local.width for remote in remotes) and not isinstance(op, Concat | Select):
         pieces = rows if op and op.shape.w > 1 else runs
     else:

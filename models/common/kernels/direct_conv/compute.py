@@ -10,7 +10,7 @@ from ...machine.placement import TILE_BYTES
 from ..activations.functions import function, includes
 from ..bands.instruction import WORD
 from ..sources import constants, defines, kernel_source
-from .layout import STRIP_ROW, DirectCall
+from .layout import FACE, STRIP_ROW, DirectCall
 
 
 class Sizes(NamedTuple):
@@ -26,6 +26,7 @@ class Sizes(NamedTuple):
     piece: int  # the positions of a strip that are made at a time
     pieces: int  # in all the strips
     strip_length: int  # the positions from one step of a tap to the next
+    reach: int  # the steps that a block takes of each pixel, if those are only its own groups'. Else 0.
     packed_planes: int  # how many such lengths bfloat8_b strips have room for, or 0 if they are bfloat16
     throttled: int  # whether the weights are unpacked at the least rate
     phases: int  # of the multiplier
@@ -92,6 +93,7 @@ def compute_of(op: Conv, call: DirectCall, approximate: bool) -> Compute:
         piece=call.piece,
         pieces=call.pieces,
         strip_length=call.plane,
+        reach=call.reach // FACE,
         packed_planes=call.strip_planes * call.packed,
         throttled=int(call.throttles_weights),
         phases=PHASES[call.fidelity],

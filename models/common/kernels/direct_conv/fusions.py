@@ -12,7 +12,7 @@ _MOST_SOURCES = 4
 
 def fuse_concat(graph: Graph, op: Op) -> list[Op] | None:
     """A conv gathers its input from the parts of a concat, which then need not exist."""
-    if not isinstance(op, Conv) or op.fused or not isinstance(concat := graph[op.inputs[0]], Concat):
+    if not isinstance(op, Conv) or op.fused or op.reach or not isinstance(concat := graph[op.inputs[0]], Concat):
         return None
     if len(concat.inputs) > _MOST_SOURCES or not graph.used_once(concat.name):
         return None
@@ -20,8 +20,8 @@ def fuse_concat(graph: Graph, op: Op) -> list[Op] | None:
 
 
 def fuse_activation(graph: Graph, op: Op) -> list[Op] | None:
-    """A conv applies its activation, and adds a residual or multiplies by a gate, before its sums leave the registers."""
-    if not isinstance(op, Map) or len(op.inputs) > 2:
+    """A conv applies its activation, and a residual or a gate, before its sums leave the registers."""
+    if not isinstance(op, Map) or len(op.inputs) > 2 or op.counts:
         return None
     steps = op.steps[:-1] if op.steps[-1] == Step("relu") else op.steps
     if len(op.inputs) == 2 and steps[-1:] not in ((Step("add"),), (Step("mul"),)):

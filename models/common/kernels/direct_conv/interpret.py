@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...arithmetic.accumulation import ACTIVATION_BITS, WEIGHT_BITS
 from ...arithmetic.encoding import decoded
-from ...arithmetic.numbers import packed, truncated
+from ...arithmetic.numbers import multiplicand, packed, truncated
 from ...hardware.limits import UNPACKER_STEPS
 from ...machine.placement import TILE, parts
 from ...plans.rows import Row
@@ -46,6 +46,7 @@ class Arithmetic:
     def _strips(self, gathered: np.ndarray) -> tuple[Tensor, Tensor]:
         """[down, across, row, channel]: the values, and 1 for each that nothing wrote."""
         values, written = values_of(gathered, "bfloat16")
+        values = multiplicand(values)
         strips = []
         for source, blank in ((values, 0.0), ((~written).float(), 1.0)):
             rows = torch.full((*source.shape[:2], self._strip_rows + self.sizes.positions, FACE), blank)
@@ -69,6 +70,14 @@ class Arithmetic:
         shape, strides = (*strips.shape[:2], self.sizes.positions, steps, FACE), strips.stride()
         return strips.as_strided(shape, (*strides[:2], FACE, plane * FACE, 1), first * FACE).flatten(3)
 
+    def _product(self, strips: Tensor, place: tuple[int, int, int], weights: Tensor) -> Tensor:
+        """One tap's, [down, across, position, output]."""
+        (start, _, plane), reach = place, self.sizes.reach * FACE
+        if not reach:
+            return torch.einsum("dapk,ako->dapo", self._operand(strips, *place), weights)
+        runs = self._operand(strips, start, weights.shape[2] // FACE, plane).unflatten(3, (-1, reach))
+        return torch.einsum("daprk,akro->dapro", runs, weights.unflatten(2, (-1, reach))).flatten(3)
+
     def _taps(self) -> Iterator[tuple[tuple[int, int, int], Tensor]]:
         """Each tap's place in the strips, and its weights [across, step * channel, output]. They begin a new tile."""
         step = self.sizes.bias * self._steps_per_tile
@@ -91,10 +100,10 @@ class Arithmetic:
         sums = self._weights[:, 0].sum(1, keepdim=True) * sizes.bias
         spoilt = torch.zeros(())
         for place, weights in self._taps():
-            sums = sums + torch.einsum("dapk,ako->dapo", self._operand(multiplied, *place), weights)
+            sums = sums + self._product(multiplied, place, weights)
             # The multiplier gives zero for a zero weight, whatever the other operand is.
-            used = weights.ne(0).any(2, keepdim=True).float()
-            spoilt = spoilt + torch.einsum("dapk,ako->dapo", self._operand(unwritten, *place), used)
+            used = weights.ne(0) if sizes.reach else weights.ne(0).any(2, keepdim=True)
+            spoilt = spoilt + self._product(unwritten, place, used.float())
         row = Row(dtype="float32" if sizes.wide else "bfloat16", approximate=self.compute.approximate)
         sums = emulated_steps(self.compute.activation, row, True, sums)
         if sizes.residual:

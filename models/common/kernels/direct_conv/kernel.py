@@ -35,7 +35,7 @@ from .fusions import fuse_activation, fuse_concat, fuse_shuffle
 from .instruction import RunDirectConv
 from .layout import FACE, LONGEST_PLANE, STRIP_ROW, DirectCall
 from .tables import table
-from .weights import weight_stream
+from .weights import weight_stream, within_reach
 
 _EARLY_PAGES = (5, 9, 18, 36, 72, 144)
 _MOST_TAPS = 121
@@ -44,7 +44,12 @@ _WIDEST_FOLD = 2048  # input channels of all its pixels
 
 
 def _weight_bytes(op: Conv, dtype: str | None, outputs: int) -> int:
-    return op.weight.shape[1] * op.groups * math.prod(op.kernel) * outputs * (2 if dtype == "bfloat16" else 1)
+    return (
+        (op.reach or op.weight.shape[1] * op.groups)
+        * math.prod(op.kernel)
+        * outputs
+        * (2 if dtype == "bfloat16" else 1)
+    )
 
 
 def _fold(machine: Machine, op: Conv, band: int) -> int:
@@ -86,10 +91,11 @@ def _instruction(
 ) -> RunDirectConv:
     row, fold = machine.rows[op.name], conv.geometry.stride[1] // op.stride[1]
     compute = compute_of(op, conv, bool(row.approximate))
-    weight, bias = rounded_conv(op.unspread, row).dense_weight(), op.bias
+    rounded, bias = rounded_conv(op.unspread, row), op.bias
+    weight = within_reach(rounded.weight, rounded.groups, conv.reach) if conv.reach else rounded.dense_weight()
     if fold > 1:
         weight, bias = folded_weight(weight, bias, fold, TILE // fold, step=1)
-    stream = weight_stream(weight, bias, [machine.graph[name].shape.c for name in op.sources], conv)
+    stream = weight_stream(weight, bias, [conv.reach or machine.graph[name].shape.c for name in op.sources], conv)
     stored, (pages, _) = builder.read(builder.store(stream), conv.streams // conv.grid.across), conv.pages
     weights = Stream(stored, conv.grid, pages, 0, pages, early and variable(early), conv.page_clocks)
     return RunDirectConv(
@@ -174,15 +180,17 @@ class DirectConvKernel(BandKernel):
         if (fold := 1 if shards else _fold(machine, op, math.gcd(share, row.act_block_h or 0))) > 1:
             placement, geometry = in_dram(op.shape, TILE // fold, placement.dtype), geometry.folded(fold)
             seen = placement._replace(height=placement.height // fold, width=TILE)
+        width = parts(op.shape.c, TILE * job.grid.across) * TILE
         whole = DirectCall(
             bands=Bands(geometry, share // fold, share // fold, even=any(x.width < FACE for x in sources)),
             grid=job.grid,
             target=target,
             sources=tuple(sources),
+            reach=op.reach if op.reach and width % op.reach == 0 and op.spread == (1, 1) else 0,
             residual=inputs[-1].placement if op.sources != op.inputs else None,
             gated=Step("mul") in op.steps,
             result=seen,
-            width=parts(op.shape.c, TILE * job.grid.across) * TILE,
+            width=width,
             spread=op.spread,
             bias=op.bias is not None,
             packed=row.input_dtype == "bfloat8_b",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...graph.ops import Pair
 from ...hardware.limits import UNPACKER_FIELD, UNPACKER_STEPS
 from ...machine.cost import PHASES, Work
-from ...machine.placement import TILE, TILE_BYTES, Placement, parts, round_up
+from ...machine.placement import TILE, TILE_BYTES, Grid, Placement, parts, round_up
 from ...machine.windows import Geometry
 from ..bands.choosing import BandCall
 from ..bands.frame import ROWS, Frame, frame_of
@@ -48,6 +48,7 @@ class Tap(NamedTuple):
 @dataclass(frozen=True)
 class DirectCall(BandCall):
     sources: tuple[Placement, ...]  # row-major, concatenated along channels
+    reach: int  # as the op's, if each core gathers only its own channels of the one source. Else 0.
     residual: Placement | None
     gated: bool  # The residual is a factor. It needs as much room in Dst as the block does.
     result: Placement
@@ -90,7 +91,7 @@ class DirectCall(BandCall):
 
     @property
     def block_tiles(self) -> int:
-        return 1 if self.gated else 2 - self.row_tiles % 2
+        return 1 if self.gated or self.reach % (2 * TILE) else 2 - self.row_tiles % 2
 
     @property
     def channel_blocks(self) -> int:
@@ -110,10 +111,17 @@ class DirectCall(BandCall):
         return self.steps(0) > 1 and tile / _THROTTLED_UNPACKER < (tile + steps_bytes) / _UNPACKERS
 
     @cached_property
+    def gathered(self) -> tuple[Placement, ...]:
+        """Each source's channels, as a core gathers them."""
+        if not self.reach:
+            return self.sources
+        return (self.sources[0]._replace(grid=Grid("height", 1, 1), width=self.width),)
+
+    @cached_property
     def operands(self) -> tuple[Operand, ...]:
         """For each source."""
         operands, gathered, start = [], 0, 0
-        for x in self.sources:
+        for x in self.gathered:
             stride, length = x.pitch * self.geometry.stride[1], x.grid.across * self.plane
             padding = x.pitch * self.geometry.padding[2]
             # With a pixel of 16 bytes and an odd stride, windows start at any half of a strip's row.
@@ -139,10 +147,10 @@ class DirectCall(BandCall):
 
     def steps(self, source: int) -> int:
         """Of each tap: through the strips of one pixel, and for each through the planes."""
-        return parts(self.sources[source].width, FACE) * self.sources[source].grid.across
+        return self.reach // FACE or parts(self.sources[source].width, FACE) * self.sources[source].grid.across
 
     def taps(self, source: int) -> list[Tap]:
-        operand, pixel = self.operands[source], 2 * self.sources[source].width
+        operand, pixel = self.operands[source], self.gathered[source].pitch
         taps = []
         for row, first in enumerate(self.frame.rows):
             for column in range(0, self.geometry.span(1), self.geometry.dilation[1] if pixel >= STRIP_ROW else 2):
@@ -155,7 +163,7 @@ class DirectCall(BandCall):
     @cached_property
     def _tap_counts(self) -> list[int]:
         rows, columns = self.geometry.kernel
-        return [rows * (columns if x.width >= FACE else parts(self.geometry.span(1), 2)) for x in self.sources]
+        return [rows * (columns if x.width >= FACE else parts(self.geometry.span(1), 2)) for x in self.gathered]
 
     @cached_property
     def weight_tiles(self) -> int:
@@ -254,7 +262,8 @@ class DirectCall(BandCall):
         )
         tiles = self.channel_blocks * self.block_tiles
         groups, packs = positions // ROWS * 2 * tiles, parts(positions, TILE) * tiles
-        gathered = sum((gathering(bands, grid, x, x.pitch, x.grid.across, target) for x in self.sources), Counter())
+        taken = zip(self.sources, self.gathered, strict=True)
+        gathered = sum((gathering(bands, grid, x, own.pitch, own.grid.across, target) for x, own in taken), Counter())
         if self.residual:
             gathered += moving_own(bands, grid, self.residual, 2 * self.width, target)
         scattered = moving_own(bands, grid, self.result, self.result_pitch, target, self.spread[0] * self.spread[1])

@@ -22,7 +22,10 @@ def table(call: DirectCall, result_width: int) -> Tensor:
     runs = Table(call.grid, call.bands.number, call.target)
     inputs, outputs = input_pixels(call.bands), output_pixels(call.bands)
     for tensor, (source, operand) in enumerate(zip(call.sources, call.operands, strict=True)):
-        runs.gather_planes(tensor, source, inputs, operand.gathered, call.plane * operand.stride)
+        if call.reach:
+            runs.gather_own(tensor, source, inputs, [operand.gathered], 2 * call.width)
+        else:
+            runs.gather_planes(tensor, source, inputs, operand.gathered, call.plane * operand.stride)
     if call.residual:
         runs.gather_own(len(call.sources), call.residual, outputs, call.residual_slots, 2 * call.width)
     runs.scatter(call.result, _spread(outputs, call, result_width), call.result_pitch)

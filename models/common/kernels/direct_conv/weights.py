@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...arithmetic.encoding import as_bytes
 from ...arithmetic.numbers import BLOCK_BITS, binade, truncated
+from ...arithmetic.weights import dense_rows
 from ...machine.placement import TILE
 from .layout import FACE, DirectCall
 
@@ -31,14 +32,22 @@ def _by_core(values: Tensor, call: DirectCall) -> Tensor:
     return padded.unflatten(1, (call.grid.across, -1)).transpose(0, 1).flatten(0, 2)
 
 
+def within_reach(weight: Tensor, groups: int, reach: int) -> Tensor:
+    """A grouped conv's dense weight, of which each run of `reach` outputs keeps only the same run of inputs."""
+    runs = torch.arange(len(weight)).split(reach)
+    return torch.cat(
+        [F.pad(dense_rows(weight, groups, run)[:, run], (0, 0, 0, 0, 0, reach - len(run))) for run in runs]
+    )
+
+
 def weight_stream(weight: Tensor, bias: Tensor | None, channels: Sequence[int], call: DirectCall) -> Tensor:
     """Pages of 32-bit words, for each column of cores in turn. `channels` are those of each source."""
     weight = _by_core(weight, call).permute(2, 3, 1, 0)
     outputs, block = weight.shape[3], TILE * call.block_tiles
     per_tile, dilation = 2 // call.block_tiles, call.geometry.dilation[1]
     runs = [] if bias is None else [_bias_terms(_by_core(bias, call))[None]]
-    for number, (source, part) in enumerate(zip(call.sources, weight.split(list(channels), 2), strict=True)):
-        window = torch.zeros(len(part), call.geometry.span(1) + 1, source.columns, outputs)
+    for number, (source, part) in enumerate(zip(call.gathered, weight.split(list(channels), 2), strict=True)):
+        window = torch.zeros(len(part), call.geometry.span(1) + 1, call.reach or source.columns, outputs)
         window[:, :-1:dilation, : part.shape[2]] = part
         for tap in call.taps(number):
             values = window[tap.row, tap.column : tap.column + (source.width < FACE) + 1]

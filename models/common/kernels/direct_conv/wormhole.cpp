@@ -20,6 +20,7 @@ constexpr uint32_t NEXT_Y = 0b0100;
 uint32_t weights, strips;          // their addresses
 uint32_t residual = RESIDUAL;      // where this band's lies among what was gathered
 uint32_t early, arrived, awaited;  // lengths of weights: that came before the program, that are here, that are needed
+uint32_t first_step;               // of a grouped conv's block, among those of a pixel
 volatile uint32_t* pages_arrived;
 
 // The first blocks start while later weights are still on their way.
@@ -79,6 +80,7 @@ ALWI void end_strips() {
 template <uint32_t ROWS>
 ALWI void begin_block(uint32_t channels) {
     rows_per_unpack<p_setadc::UNP_B, ROWS>();
+    if constexpr (REACH) first_step = channels * FACES - channels * FACES % (REACH ? REACH : 1);
     awaited = ONES + channels * BLOCK_WEIGHTS * WEIGHT_TILE;
     configure<BASE_A, ADDRESS>(weights + awaited);
 }
@@ -95,6 +97,7 @@ constexpr uint32_t tap_at(uint32_t start) { return PACKED ? start / ROW / STRIP_
 
 template <uint32_t ROWS>
 ALWI void point_at(uint32_t tap, uint32_t position, uint32_t step = 0) {
+    if constexpr (REACH) step += first_step;
     PACKED ? count_b<ROWS>((tap >> 16) + step, BLOCK + (tap & 0xFFFF) + position)
            : point_b(strips + tap + (position + step * STRIP_LENGTH) * ROW);
 }

@@ -9,13 +9,11 @@ from torch import Tensor
 
 from ...arithmetic.numbers import truncated
 from ...plans.rows import Row
-from ...program.calls import Data, Do, Once, Statement, Variable, call
+from ...program.calls import Statement
 from ...program.chip import Chip, Fault
-from ...program.program import Instruction
 from ..activations.emulation import emulated_steps
+from ..shards import RunOnShards
 from .compute import Steps
-
-_RESULT_BUFFER = 16
 
 
 def mapped(steps: Steps, row: Row, wide: bool, *operands: Tensor) -> Tensor:
@@ -24,27 +22,16 @@ def mapped(steps: Steps, row: Row, wide: bool, *operands: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunMap(Instruction):
+class RunMap(RunOnShards):
     """On tensors that are sharded alike."""
 
-    writes: Variable
-    operands: tuple[Variable, ...]
     steps: Steps
     approximate: bool
     wide: bool
     tiles: int  # on each core
-    source: Data
 
     def statements(self) -> Sequence[Statement]:
-        config = call("ttnn.ComputeConfigDescriptor", fp32_dest_acc_en=self.wide, bfp8_pack_precise=True)
-        launch = call(
-            "launch",
-            [*self.operands, self.writes],
-            call("cores_of", self.writes),
-            compute=call("kernel", self.source, Once("compute", config), [], [self.tiles]),
-            over=[*enumerate(self.operands), (_RESULT_BUFFER, self.writes)],
-        )
-        return [Do(launch)]
+        return self.launch([self.tiles], fp32_dest_acc_en=self.wide, bfp8_pack_precise=True)
 
     def interpret(self, chip: Chip) -> None:
         result, operands = chip[self.writes], [chip[operand] for operand in self.operands]

@@ -57,6 +57,13 @@ class MapKernel(SlicedKernel):
     def keys(self, op: Map) -> set[str]:
         return super().keys(op) | {"dtype"} | activation_keys(op.steps)
 
+    def formats(self, op: Map) -> Row:
+        return Row(dtype="float32" if op.counts else None)
+
+    def refusal(self, op: Map, row: Row, target: Target) -> str | None:
+        is_narrow = row.dtype not in (None, "float32") or not target.accumulates
+        return "for indices beyond 256, which need float32" if op.counts and is_narrow else None
+
     def compute(self, machine: Machine, job: Job, part: Slice) -> Buffer:
         op, dtype = job.op, machine.dtypes[job.op.name]
         assert isinstance(op, Map)

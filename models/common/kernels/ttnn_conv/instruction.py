@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...arithmetic.accumulation import ACTIVATION_BITS, WEIGHT_BITS
-from ...arithmetic.numbers import converted, packed, truncated
+from ...arithmetic.numbers import converted, multiplicand, packed, truncated
 from ...arithmetic.weights import sums_of
 from ...machine.placement import TILE
 from ...plans.rows import Row
@@ -99,6 +99,7 @@ class RunConv(RunWindow):
         weight = truncated(weight, WEIGHT_BITS) if conv.fidelity == "LoFi" else weight
         sums, gain = sums_of(weight, 1, row, bias is not None)
         only_picks = weight.square().equal(weight)
+        padded = multiplicand(padded)
         x = truncated(padded, ACTIVATION_BITS) if sums.truncates and not only_picks else padded
         bias = None if bias is None else converted(bias.flatten(), conv.weights_dtype, 0)
         window = (conv.geometry.stride, 0, conv.geometry.dilation)

@@ -1,0 +1,1 @@
+"""The largest of each pixel's channels, for softmax and argmax."""

@@ -1,0 +1,1 @@
+"""Products of matrices that the network computes, such as attention's."""
