@@ -16,7 +16,8 @@ from .frame import Bands, frame_of
 from .instruction import Buffers
 
 _BEARABLE = 1.15  # times the time of the fastest bands
-_SPARE_SHARE, _FIRST_GATHER = 0.8, 2500  # clocks
+_SPARE_SHARE, _HOPED_SHARE = 0.55, 0.8  # of a launch's time
+_FIRST_GATHER = 2500  # clocks
 _ROW_SLACK = 1.15  # times an even share
 _MOST_STACKED = 128  # pixels of a core
 _POSITIONS = (64, 128, 256, 512, 1024)  # of the bands that are worth trying
@@ -90,9 +91,21 @@ class Banding(NamedTuple):
     buffers: int  # bytes of L1
     priced: Priced
 
-    def spare_clocks(self, busy: float = 0) -> float:
-        """The movers' time for the next layer's weights, if their own layer's keep them `busy` for so long."""
-        return (self.priced.cost.seconds * self.call.target.ghz * 1e9 - busy) * _SPARE_SHARE - _FIRST_GATHER
+    @property
+    def _clocks(self) -> float:
+        return self.priced.cost.seconds * self.call.target.ghz * 1e9
+
+    @property
+    def spare_clocks(self) -> float:
+        """The movers' time for weights."""
+        return self._clocks * _SPARE_SHARE - _FIRST_GATHER
+
+    def hoped_clocks(self, busy: float = 0) -> float:
+        """The time that the search counts on for the next layer's weights, if this layer's own take `busy` clocks.
+
+        It is more than is spare, since the launch before this one will help.
+        """
+        return (self._clocks - busy) * _HOPED_SHARE - _FIRST_GATHER
 
 
 def _priced(call: BandCall) -> Banding:

@@ -103,7 +103,7 @@ def _instruction(
         inputs=tuple(map(variable, inputs)),
         table=builder.read(builder.store(table(conv, op.shape.w), is_table=True)),
         weights=weights,
-        spare_clocks=banding(replace(conv, early_pages=pages), conv.bands.pixels).spare_clocks(),
+        spare_clocks=banding(replace(conv, early_pages=pages), conv.bands.pixels).spare_clocks,
         formats=buffer_formats(conv.circular_buffers, {RESULTS: conv.result.dtype, WEIGHTS: conv.weights_dtype}),
         grid=conv.grid,
         columns=conv.target.columns,
@@ -210,7 +210,7 @@ class DirectConvKernel(BandKernel):
         else:
             chosen = best_banding(whole, room, room - machine.for_weights)
         machine.settled = {"act_block_h": row.act_block_h or chosen.call.bands.pixels * fold}
-        machine.launch(chosen.priced, chosen.buffers, chosen.spare_clocks(chosen.call.late_clocks))
+        machine.launch(chosen.priced, chosen.buffers, chosen.hoped_clocks(chosen.call.late_clocks))
         machine.emit(partial(_instruction, machine, op, chosen.call, inputs, result, early))
         if early:
             machine.free(early)

@@ -60,7 +60,7 @@ class DirectPoolKernel(BandKernel):
                 inputs=(variable(inputs[0]),),
                 table=builder.read(builder.store(pool.table(), is_table=True)),
                 formats=buffer_formats(pool.circular_buffers, {}),
-                spare_clocks=chosen.spare_clocks(),
+                spare_clocks=chosen.spare_clocks,
                 grid=grid,
                 columns=target.columns,
                 bands=pool.bands.number,
@@ -73,7 +73,7 @@ class DirectPoolKernel(BandKernel):
                 compute_source=builder.source(compute_kernel(pool)),
             )
 
-        machine.launch(chosen.priced, chosen.buffers, chosen.spare_clocks())
+        machine.launch(chosen.priced, chosen.buffers, chosen.hoped_clocks())
         machine.emit(write)
         return result
 
