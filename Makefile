@@ -16,6 +16,8 @@ $(BIN)/pip:
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@# Only tests use it. It asks for OpenCV 5, which would overwrite the OpenCV 4 that other tests need.
+	$(BIN)/pip install --quiet --no-deps ultralytics
 	touch $@
 
 demo: $(VENV)/.installed

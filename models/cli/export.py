@@ -1,5 +1,6 @@
 """`ttport export`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +28,7 @@ def command(
     from .networks import load_network
 
     network = load_network(model, weights, size, batch, input_path)
-    ported = network.port(settings)
+    ported = network.port(replace(settings, whole_batch=True))
     script = export_model(ported, model, format_filename(network.weights), min_pcc, out)
     print(f"Wrote {format_filename(script)}, with its data beside it. Its header says how to run it.")
     if ported.target.stand_in:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ..common.checkpoints import load_state, read_state
 from ..common.errors import InputError, nearest
+from ..common.onnx_files import read_onnx, with_fixed_shapes
 from ..common.port import Ported
 from ..common.settings import Settings
 from ..yolov4 import reference as yolo
@@ -54,6 +55,8 @@ def load_network(model: str, weights: str | None, size: str | None, batch: int, 
         read = _batches(lambda file, _: sample_input(file, framing), shape, batch)
         (sample,) = read(path)
         return Network((sample,), read, describe(weights), partial(TtYolov4, network, shape, batch, sample=sample))
+    if Path(model).suffix.lower() == ".onnx":
+        return _from_onnx(Path(model), weights, size, batch, path)
     module, examples = _from_factory(model)
 
     def given(file: Path | None) -> tuple[Tensor, ...]:
@@ -86,13 +89,38 @@ def _batches(
     return lambda path: (frame(path, size).repeat(batch, 1, 1, 1),)
 
 
+def _from_onnx(file: Path, weights: str | None, size: str | None, batch: int, path: Path | None) -> Network:
+    """The input is a photo in 0..1, grey if it has one channel. --size and --batch fill what the file leaves open."""
+    from ..yolov4.media.samples import sample_input
+
+    if weights:
+        raise InputError(f"{file} holds its own weights, so it takes no --weights.")
+    module, shapes = read_onnx(file)
+    if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] not in (1, 3):
+        raise InputError(
+            f"{file} takes {[list(shape) for shape in shapes]}, not one NCHW image of 1 or 3 channels. "
+            "Give a package.module:factory that converts it and returns example inputs."
+        )
+    images, channels, height, width = shapes[0]
+    shape = parse_size(size, (height or _USUAL_SIZE[0], width or _USUAL_SIZE[1]))
+    if (height or shape[0], width or shape[1]) != shape or batch not in (1, images or batch):
+        raise InputError(f"{file} is fixed to inputs of {list(shapes[0])}. Leave out --size and --batch.")
+
+    def frame(photo: Path | None, size: tuple[int, int]) -> Tensor:
+        return sample_input(photo, size) if channels == 3 else sample_input(photo, size).mean(1, keepdim=True)
+
+    inputs = (read := _batches(frame, shape, images or batch))(path)
+    fixed = with_fixed_shapes(module, *inputs)
+    return Network(inputs, read, file.name, lambda settings, part: Ported(fixed, inputs, settings, part=part))
+
+
 def _from_factory(model: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
     """A factory takes no arguments, and returns a module, or a module and a tuple of example inputs."""
     package, colon, name = model.partition(":")
     if not colon:
         raise InputError(
             f"There is no model '{model}'.{nearest(model, MODELS)} "
-            "For your own, give a darknet .cfg file or package.module:factory."
+            "For your own, give a darknet .cfg file, an .onnx file or package.module:factory."
         )
     sys.path.insert(0, str(Path.cwd()))
     try:

@@ -12,13 +12,15 @@ from typer import Argument, Option
 from ..common.errors import InputError
 from ..common.settings import MinPcc, Settings
 
-Model = Annotated[str, Argument(help="unet, yolov4, yolov4-tiny, a darknet .cfg file, or package.module:factory.")]
+Model = Annotated[
+    str, Argument(help="unet, yolov4, yolov4-tiny, a darknet .cfg file, an .onnx file, or package.module:factory.")
+]
 Input = Annotated[
     Path | None, Argument(metavar="[INPUT]", help="A photo or a scan. Default: a bundled one.", readable=False)
 ]
 Backend = Annotated[str, Option(help="auto, card, simulator, emulator or reference.")]
 Target = Annotated[str | None, Option(help="n150, e150, n300 or p150. Default: the card found, else n150.")]
-DeviceId = Annotated[int, Option(min=0, help="Which card to open.")]
+DeviceId = Annotated[str, Option(metavar="N|all", help="Which card to open. `all` spreads frames over the cards.")]
 Size = Annotated[str | None, Option(metavar="HxW", help="The network's input size.")]
 Batch = Annotated[int, Option(min=1, help="Frames per pass.")]
 Weights = Annotated[str | None, Option(help="A checkpoint file, or the name of a published one.")]
@@ -58,7 +60,7 @@ def parse_overrides(assignments: list[str] | None) -> list[tuple[str, dict[str, 
 def _settings(
     backend: Backend = "auto",
     target: Target = None,
-    device_id: DeviceId = 0,
+    device_id: DeviceId = "0",
     plan: PlanFile = None,
     preset: Preset = "accurate",
     overrides: Set = None,
@@ -70,7 +72,8 @@ def _settings(
     ] = False,
 ) -> Settings:
     min_pcc: MinPcc = None if keep_formats else "preset"
-    return Settings(backend, target, device_id, plan, preset, parse_overrides(overrides), guard=guard, min_pcc=min_pcc)
+    card: Any = int(device_id) if device_id.isdecimal() else device_id
+    return Settings(backend, target, card, plan, preset, parse_overrides(overrides), guard=guard, min_pcc=min_pcc)
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -49,7 +49,7 @@ def command(
     network = load_network(model, weights, size, batch, input_path)
     with _even_if_imprecise(network, settings, module) as ported:
         reproduction = _reproduce(ported, reproduce, out) if reproduce else None
-        report = ported.compare(*(ported.example_inputs if module else network.inputs), min_pcc=min_pcc)
+        report = ported.compare(*(() if module else network.inputs), min_pcc=min_pcc)
     names = {"model": f"{model} ({module})" if module else model, "weights": format_filename(network.weights)}
     report = report.model_copy(update=names)
     print_report(report, earlier)

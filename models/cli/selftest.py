@@ -13,7 +13,7 @@ from . import options
 def command(
     backend: Annotated[str, Option(help="auto, card or simulator. Without a card, auto is the simulator.")] = "auto",
     target: options.Target = None,
-    device_id: options.DeviceId = 0,
+    device_id: Annotated[int, Option(min=0, help="Which card to test.")] = 0,
 ) -> None:
     """Check each of ttport's kernels on exact cases, and a trace for identical bits. Later runs heed the result."""
     if backend not in ("auto", "card", "simulator"):

@@ -50,10 +50,9 @@ def progress(items: Iterable[T], description: str, total: int | None) -> Iterato
 
 
 def _batches(items: Iterator[tuple[T, torch.Tensor]], batch: int) -> Iterator[tuple[list[T], torch.Tensor]]:
-    """Whole batches: a ported network has one input shape, so the last batch repeats its last frame."""
     while chunk := list(islice(items, batch)):
         frames = [frame for _, frame in chunk]
-        stacked = frames[0][None] if batch == 1 else torch.stack(frames + frames[-1:] * (batch - len(frames)))
+        stacked = frames[0][None] if len(frames) == 1 else torch.stack(frames)
         yield [tag for tag, _ in chunk], stacked
 
 

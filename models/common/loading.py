@@ -12,11 +12,12 @@ from .arithmetic.weights import reuse_rounding
 from .errors import InputError
 from .graph.graph import Graph
 from .graph.ops import Conv
+from .passes import planned_in_passes
 from .pcc.report import Report
-from .planner.planning import Planning, Recipe
+from .planner.planning import Planning, Recipe, Shapes
 from .plans.plan import Plan
-from .port import Ported
-from .settings import Settings
+from .port import Array, Ported
+from .settings import DeviceId, Settings
 from .stored.network import Stored, read_network
 
 
@@ -37,13 +38,20 @@ class Loaded(Ported):
     def __init__(self, stored: Stored, settings: Settings, device: Any) -> None:
         self._stored, self._recipe, self.part = stored, Recipe(), None
         self.module, self.name = _Float32(stored.graph), stored.name
-        self.example_inputs = tuple(torch.zeros(shape) for shape in stored.input_shapes)
+        self._traced, self._examples = stored.graph, tuple(torch.zeros(shape) for shape in stored.input_shapes)
         self._choose_backend(settings, device)
 
     def _checked_planning(self) -> Planning:
         """Its precision was checked before it was saved."""
-        graph, plan = self._stored.graph, self._stored.plan
-        planning = Planning(graph, plan.inputs or (), self.settings, self.target, self._recipe, saved=plan)
+        plan = self._stored.plan
+
+        def planning_of(graph: Graph, shapes: Shapes) -> Planning:
+            return Planning(graph, shapes, self.settings, self.target, self._recipe, saved=plan)
+
+        if plan.inputs and plan.inputs != self._stored.input_shapes and self._batch > 1:
+            planning = planned_in_passes(self._traced, self._stored.input_shapes, plan.inputs, planning_of)
+        else:
+            planning = planning_of(self._traced, plan.inputs or ())
         for op in planning.graph.layers:
             if isinstance(op, Conv) and op.name in self._stored.rounded and op.name in plan.layers:
                 reuse_rounding(op, plan.layers[op.name], self._stored.rounded[op.name])
@@ -60,14 +68,14 @@ class Loaded(Ported):
             return plan.model_copy(update={"layers": {name: row.formats() for name, row in plan.layers.items()}})
         return plan
 
-    def compare(self, *inputs: Tensor, min_pcc: float | None = None) -> Report:
+    def compare(self, *inputs: Array, min_pcc: float | None = None) -> Report:
         if not inputs:
             raise InputError("A saved network has no example inputs, so give `compare` some.")
         return super().compare(*inputs, min_pcc=min_pcc)
 
 
 def load(
-    path: Path | str, backend: str = "auto", *, device_id: int = 0, device: Any = None, trace: bool | None = None
+    path: Path | str, backend: str = "auto", *, device_id: DeviceId = 0, device: Any = None, trace: bool | None = None
 ) -> Ported:
     """The network that `Ported.save` wrote, on the target that it was planned for."""
     stored = read_network(path := Path(path))

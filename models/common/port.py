@@ -7,11 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from . import toolchain
 from .arithmetic.weights import rounded_conv
+from .device.cards import Cards
 from .device.client import Worker
 from .device.executor import DeviceExecutor
 from .device.opening import Opening
@@ -22,24 +25,38 @@ from .executor import Executor
 from .graph.graph import Graph
 from .graph.ops import Conv
 from .graph.trace import evaluation_copy, trace
-from .hardware.targets import Target, usual_target
+from .hardware.targets import Target, chosen_cards, usual_target
 from .interpreter.device import Interpreter
 from .notices import tell
+from .passes import passes_of, planned_in_passes, separable_batch, stream_in_passes
 from .pcc.report import Report
-from .pcc.tracker import compare
+from .pcc.tracker import check_backend, compare
 from .planner.lower import lower
-from .planner.planning import Planning, Recipe
+from .planner.planning import Planning, Recipe, Shapes
 from .planner.search import Choice
-from .plans.plan import Plan
+from .plans.plan import Plan, read_plan
 from .precision.checking import Precision, check_precision
 from .program.program import Program
 from .program.runner import Runner
 from .selftest.outcome import known_failures
 from .selftest.run import TRACE
-from .settings import MinPcc, Overrides, Settings
+from .settings import DeviceId, MinPcc, Overrides, Settings
 from .stored.network import Stored, write_network
 
 PortedT = TypeVar("PortedT", bound="Ported")
+Array = Tensor | np.ndarray
+
+
+def _as_tensors(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """numpy's are copied, since torch takes neither read-only arrays nor reversed views such as `[..., ::-1]`."""
+    return tuple(
+        torch.from_numpy(x.astype(x.dtype.newbyteorder("="), order="C")) if isinstance(x, np.ndarray) else x
+        for x in inputs
+    )
+
+
+def _shapes(inputs: Sequence[Tensor]) -> Shapes:
+    return tuple(tuple(x.shape) for x in inputs)
 
 
 class _Reached(Exception):
@@ -70,21 +87,21 @@ class Ported:
     def __init__(
         self,
         network: nn.Module,
-        example_inputs: Sequence[Tensor],
+        example_inputs: Sequence[Array],
         settings: Settings | None = None,
         recipe: Recipe | None = None,
         part: str | None = None,
         device: Any = None,
     ) -> None:
-        if isinstance(example_inputs, Tensor) or not all(isinstance(x, Tensor) for x in example_inputs):
-            raise InputError("example_inputs must be a tuple of tensors, such as (image,).")
+        if isinstance(example_inputs, Array) or not all(isinstance(x, Array) for x in example_inputs):
+            raise InputError("example_inputs must be a tuple of tensors or numpy arrays, such as (image,).")
         self._recipe, self.part = recipe or Recipe(), part
-        self._whole_shapes = tuple(tuple(x.shape) for x in example_inputs)
+        self._given_inputs = _as_tensors(example_inputs)
         self._network = evaluation_copy(network)
-        self.module, self.example_inputs = self._network, tuple(x.float() for x in example_inputs)
+        self.module, self._examples = self._network, tuple(x.float() for x in self._given_inputs)
         if part:
-            self.module, self.example_inputs = _part(self.module, part, self.example_inputs)
-        self._given_inputs, self.name = tuple(example_inputs), type(self.module).__name__
+            self.module, self._examples = _part(self.module, part, self._examples)
+        self.name = type(self.module).__name__
         self._choose_backend(settings or Settings(), device)
 
     def _choose_backend(self, settings: Settings, device: Any) -> None:
@@ -93,6 +110,7 @@ class Ported:
         if self.backend == "auto":
             self.backend = "card" if toolchain.cards() or device else "emulator"
         self.target: Target = usual_target(self.settings.target, self.settings.device_id)
+        self.device_ids = chosen_cards(self.target, 0 if device else self.settings.device_id)
         if device:
             self.target = as_opened(self.target, device)
         self._open = ExitStack()
@@ -113,10 +131,31 @@ class Ported:
     def close(self) -> None:
         self._open.close()
 
-    def _planning_of(self, part: str | None) -> Planning:
-        traced = trace(self.module, self.example_inputs, part) if part else trace(self._network, self._given_inputs)
+    def release(self) -> None:
+        """Close the device until the next call, which opens it again."""
+        if self.backend != "emulator":
+            self.close()
+            self._forget("worker", "executor")
+
+    def _forget(self, *properties: str) -> None:
+        for name in properties:
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _traced(self) -> Graph:
+        """For the whole batch."""
+        return trace(self.module, self._examples, self.part) if self.part else trace(self._network, self._given_inputs)
+
+    def _planning_of(self, traced: Graph, is_part: bool) -> Planning:
         modules = {name for name, _ in self._network.named_modules(remove_duplicate=False)}
-        return Planning(traced, self._whole_shapes, self.settings, self.target, self._recipe, modules, bool(part))
+
+        def plan(graph: Graph, shapes: Shapes) -> Planning:
+            return Planning(graph, shapes, self.settings, self.target, self._recipe, modules, is_part)
+
+        if self.part or self.settings.whole_batch:
+            return plan(traced, _shapes(self._given_inputs))
+        planned = read_plan(self.settings.plan).inputs if self.settings.plan else None
+        return planned_in_passes(traced, _shapes(self._given_inputs), planned, plan)
 
     @cached_property
     def planning(self) -> Planning:
@@ -124,18 +163,39 @@ class Ported:
 
     def _checked_planning(self) -> Planning:
         """With the number formats checked, and raised where they had to be."""
-        planning = self._planning_of(self.part)
+        planning = self._planning_of(self._traced, bool(self.part))
+        if (images := self._images_in(planning)) and images < self._batch:
+            tell(f"Each batch of {self._batch} runs in passes of {images}.")
         idle = next(planning.overrides.idle(planning.graph.layers, planning.rows), None)
         if self.part and (idle or self.settings.plan):
-            self._planning_of(None)  # A part leaves out the rows and overrides of the rest, which must hold there.
+            # A part leaves out the rows and overrides of the rest, which must hold there.
+            self._planning_of(trace(self._network, self._given_inputs), is_part=False)
         if idle:
             tell(f"Not all overrides bear on {self.part}. {idle}")
         min_pcc, weights = self.settings.min_pcc, self._recipe.weights
         if min_pcc is not None and (weights != "synthetic" or min_pcc != "preset"):
-            inputs, floor = self.example_inputs, self.settings.floor
+            inputs, floor = self._first_pass(self._examples, planning), self.settings.floor
             self._precision, emulator = check_precision(planning, inputs, floor, margin=weights == "own")
             self._emulator = emulator if self.backend == "emulator" and emulator.graph is planning.graph else None
         return planning
+
+    @cached_property
+    def _batch(self) -> int:
+        """How many images a call takes at most, if it may take fewer. Else 1."""
+        return separable_batch(self._traced, _shapes(self._examples))
+
+    def _images_in(self, planning: Planning) -> int | None:
+        """Of one pass, if the network takes a batch of images."""
+        return planning.traced.output_shapes[0][0] if self._batch > 1 else None
+
+    def _first_pass(self, inputs: Sequence[Tensor], planning: Planning) -> tuple[Tensor, ...]:
+        images = self._images_in(planning)
+        return tuple(next(passes_of(inputs, images)) if images else inputs)
+
+    @property
+    def example_inputs(self) -> tuple[Tensor, ...]:
+        """For one pass, which is what `graph`, `plan` and `program` describe."""
+        return self._first_pass(self._examples, self.planning)
 
     @property
     def precision(self) -> Precision | None:
@@ -163,25 +223,29 @@ class Ported:
         return lower(self.graph, self.planning.plan_of(choices).layers, choices, self.target, not self._device)
 
     def opening(self) -> Opening:
-        """How to open the device. A card is self-tested on its first use, which may change the plan."""
+        """How to open the first device. A card is self-tested on its first use, which may change the plan."""
         by_default = self.backend == "card" and not self._device
         traced = by_default if self.settings.trace is None else self.settings.trace
-        opening = Opening(self.backend, self.target, self.settings.device_id, traced, self.settings.guard)
+        opening = Opening(self.backend, self.target, self.device_ids[0], traced, self.settings.guard)
         if self.backend == "mock" or (opening.lacks() and not self._device):
             return opening
-        failed = known_failures(opening, self._device, run_missing=self.backend == "card" and bool(toolchain.cards()))
+        has_card = self.backend == "card" and bool(toolchain.cards())
+        each = (replace(opening, device_id=device_id) for device_id in self.device_ids)
+        failed = {check for card in each for check in known_failures(card, self._device, run_missing=has_card)}
         if (kernels := tuple(sorted(failed - {TRACE}))) != self.target.failed:
             self.target = replace(self.target, failed=kernels)
-            for stale in ("planning", "plan", "program"):
-                vars(self).pop(stale, None)
+            self._forget("planning", "plan", "program")
         return replace(opening, target=self.target, traced=traced and TRACE not in failed)
 
-    @cached_property
-    def worker(self) -> Worker:
-        worker = Worker(self.opening())
+    def _started(self, opening: Opening) -> Worker:
+        worker = Worker(opening)
         self._open.callback(worker.close)
         worker.load(self.program)
         return worker
+
+    @cached_property
+    def worker(self) -> Worker:
+        return self._started(self.opening())
 
     @cached_property
     def executor(self) -> Executor:
@@ -194,28 +258,41 @@ class Ported:
             runner = Runner(Interpreter(self.target), self.program, bool(self.settings.trace))
             return DeviceExecutor(self.graph, runner, runner.device.chips)
         if not self._device:
-            worker = self.worker
-            return DeviceExecutor(self.graph, worker, worker.opening.chips)
+            first = self.worker
+            others = [self._started(replace(first.opening, device_id=number)) for number in self.device_ids[1:]]
+            cards = Cards([first, *others])
+            return DeviceExecutor(self.graph, cards, cards.chips)
         opening = self.opening()
         runner = runner_on(self._device, self.program, opening.traced, opening.guarded)
         self._open.callback(runner.close)
         return DeviceExecutor(self.graph, runner, self.target.chips)
 
-    def _checked(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        wanted, given = ([list(getattr(x, "shape", [x])) for x in xs] for xs in (self.example_inputs, inputs))
-        if wanted != given:
+    def _checked(self, inputs: Sequence[Array]) -> tuple[Tensor, ...]:
+        wanted, given = ([list(getattr(x, "shape", [x])) for x in xs] for xs in (self._examples, inputs))
+        if wanted != given and not self._is_short_batch(given):
             raise InputError(f"This network was ported for inputs of {wanted}, not {given}.")
-        return inputs
+        return _as_tensors(inputs)
 
-    def stream(self, frames: Iterable[Sequence[Tensor]]) -> Iterator[Any]:
+    def _is_short_batch(self, shapes: list[list[Any]]) -> bool:
+        return any(
+            shapes == [[images, *x.shape[1:]] for x in self._examples]
+            for images in range(1, len(self._examples[0]) if self._examples[0].ndim else 0)
+        ) and (self.backend == "reference" or self._batch > 1)
+
+    def stream(self, frames: Iterable[Sequence[Array]]) -> Iterator[Any]:
         """The module's result for each tuple of inputs. The next one uploads while this one runs."""
-        frames = map(self._checked, frames)
+        batches = map(self._checked, frames)
         if self.backend == "reference":
-            return (torch.no_grad()(self.module)(*(x.float().clone() for x in inputs)) for inputs in frames)
+            return (torch.no_grad()(self.module)(*(x.float().clone() for x in inputs)) for inputs in batches)
         executor = self.executor  # First, since opening a card may change the graph.
-        return map(self.graph.returned, executor.stream(map(self.graph.feed, frames)))
 
-    def __call__(self, *inputs: Tensor) -> Any:
+        def run(passes: Iterable[Sequence[Tensor]]) -> Iterator[Any]:
+            return map(self.graph.returned, executor.stream(map(self.graph.feed, passes)))
+
+        images = self._images_in(self.planning)
+        return stream_in_passes(run, batches, images) if images else run(batches)
+
+    def __call__(self, *inputs: Array) -> Any:
         (outputs,) = self.stream([inputs])
         return outputs
 
@@ -226,9 +303,9 @@ class Ported:
         rounded = {op.name: rounded_conv(op, plan.layers[op.name]).weight for op in convs}
         stored = Stored(
             name=self.name,
-            graph=self.planning.traced,
+            graph=self._traced,
             plan=plan,
-            input_shapes=tuple(tuple(x.shape) for x in self.example_inputs),
+            input_shapes=_shapes(self._examples),
             preset=self.settings.preset,
             min_pcc=self.settings.floor,
             emulates_sharding=self._emulates_sharding(),
@@ -236,15 +313,22 @@ class Ported:
         )
         write_network(stored, Path(path))
 
-    def compare(self, *inputs: Tensor, min_pcc: float | None = None) -> Report:
-        """The per-op PCC report. It passes if the outputs reach `min_pcc`, which is by default the port's own."""
+    def compare(self, *inputs: Array, min_pcc: float | None = None) -> Report:
+        """The per-op PCC report, of the first pass. It passes if the outputs reach `min_pcc`, by default the port's."""
         floor = self.settings.floor if min_pcc is None else min_pcc
-        return compare(self, tuple(self._checked(inputs or self.example_inputs)), floor)
+        check_backend(self.backend)
+        given = self._checked(inputs or self._examples)
+        if images := self._images_in(self.planning):
+            given = tuple(next(passes_of(given, self._batch)))  # The module itself may need its whole batch.
+        with torch.no_grad():  # Copies, because a module may change its inputs in place.
+            returned = self.module(*(x.detach().to(torch.float32, copy=True) for x in given))
+        returned = tree_map(lambda x: x[:images], returned) if images else returned
+        return compare(self, self._first_pass(given, self.planning), returned, floor)
 
 
 def port(
     module: nn.Module,
-    example_inputs: Sequence[Tensor],
+    example_inputs: Sequence[Array],
     target: str | None = None,
     backend: str = "auto",
     overrides: Overrides | None = None,
@@ -252,7 +336,7 @@ def port(
     preset: str = "accurate",
     min_pcc: MinPcc = "preset",
     plan: Path | str | None = None,
-    device_id: int = 0,
+    device_id: DeviceId = 0,
     device: Any = None,
     trace: bool | None = None,
     guard: bool = False,

@@ -17,11 +17,13 @@ class Subject(Protocol):
     module: nn.Module
     name: str
     part: str | None
-    example_inputs: tuple[Tensor, ...]
     settings: Settings
     backend: str
     target: Target
+    device_ids: tuple[int, ...]
 
+    @property
+    def example_inputs(self) -> tuple[Tensor, ...]: ...
     @property
     def graph(self) -> Graph: ...
     @property

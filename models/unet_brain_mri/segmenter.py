@@ -12,7 +12,7 @@ from nibabel.spatialimages import SpatialImage
 
 from ..common.errors import InputError
 from ..common.notices import warn
-from ..common.settings import Settings
+from ..common.settings import DeviceId, Settings
 from .agreement import Agreement
 from .checkpoint import load_unet
 from .device import TtUNet
@@ -113,7 +113,7 @@ def segmenter(
     size: tuple[int, int] = SIZE,
     batch: int = 1,
     target: str | None = None,
-    device_id: int = 0,
+    device_id: DeviceId = 0,
 ) -> Segmenter:
     """The brain-MRI UNet on a backend. `weights` is a checkpoint file or "official"; by default, the bundled one."""
     if batch < 1:

@@ -15,7 +15,7 @@ class Doubler:
     def stream(self, frames):
         outputs = []
         for (x,) in frames:
-            assert len(x) == self.batch
+            assert 0 < len(x) <= self.batch
             outputs.append((x * 2, {"same": x}))
             yield from (outputs.pop(0) for _ in outputs[1:])
         yield from outputs

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from ttport import port
+from ttport.common.bench.benchmark import estimated_fps
 from ttport.common.kernels.bands.frame import Bands, output_pixels
 from ttport.common.machine.windows import Geometry
 
@@ -64,6 +65,55 @@ def test_a_transposed_conv_is_one_layer(check_port, shard):
     module = nn.Sequential(nn.ConvTranspose2d(48, 64, 2, 2))
     plan = check_port(module, (torch.randn(2, 48, 7, 9),), {"0": {"shard": shard}}, min_pcc=0.9998)
     assert list(plan.layers) == ["0"]
+
+
+def test_grouped_convs_skip_the_zeros_between_groups(check_port):
+    convs = [nn.Conv2d(144, 144, 3, 2, 1, groups=144), nn.Conv2d(144, 192, 1), nn.Conv2d(192, 192, 3, 1, 1, groups=8)]
+    check_port(nn.Sequential(*convs), (torch.randn(2, 144, 15, 14),), min_pcc=0.9997)
+    x, grouped, dense = torch.randn(1, 512, 28, 28), *(nn.Conv2d(512, 512, 3, groups=n) for n in (512, 1))
+    quick, slow = (estimated_fps(port(conv, (x,), backend="emulator", min_pcc=None)) for conv in (grouped, dense))
+    assert quick > 2 * slow
+
+
+def test_a_gate_is_part_of_its_conv(check_port, network):
+    module = network(lambda self, x: self.gate(x).sigmoid() * x, gate=nn.Conv2d(64, 64, 1))
+    assert list(check_port(module, (torch.randn(1, 64, 40, 52),), min_pcc=0.9998).layers) == ["gate"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"shard": "block", "grid": "4x16"},
+        {"shard": "block", "grid": "2x32"},
+        {"shard": "height", "grid": 1, "act_block_h": 128, "fidelity": "LoFi"},
+    ],
+    ids=["stacked twice", "stacked four times", "tall blocks"],
+)
+def test_direct_conv_grids_and_blocks(check_port, keys):
+    conv = nn.Conv2d(32, 1024 if keys["shard"] == "block" else 32, 3, padding=1)
+    check_port(nn.Sequential(conv), (torch.randn(1, 32, 16, 16),), {"0": keys}, min_pcc=0.999)
+
+
+def test_attention_multiplies_two_computed_tensors(check_port, network):
+    def forward(self, x):
+        query, key, value = self.qkv(x).view(2, 2, 128, -1).split([32, 32, 64], 2)
+        weights = (query.mT @ key * 0.17).softmax(-1)
+        return (value @ weights.mT).view(x.shape)
+
+    check_port(network(forward, qkv=nn.Conv2d(128, 256, 1)), (torch.randn(2, 128, 7, 6),))
+
+
+def test_norms_and_shuffles(check_port):
+    norms = [nn.GroupNorm(4, 48), nn.InstanceNorm2d(48, affine=True), nn.PixelShuffle(2), nn.ChannelShuffle(3)]
+    check_port(nn.Sequential(nn.Conv2d(3, 48, 3), *norms, nn.LayerNorm(20)), (torch.randn(2, 3, 14, 12),))
+
+
+def test_argmax_and_transposition_are_exact(program_backend, network):
+    """bfloat16 has many ties among a thousand values, and cannot count beyond 256."""
+    module = network(lambda _, x: (x.argmax(1), x[:, :21].argmax(1), x.amax((2, 3)), x.transpose(1, 3).relu()))
+    x = torch.randn(2, 1000, 3, 4).bfloat16().float()
+    with port(module, (x,), backend=program_backend) as ported:
+        torch.testing.assert_close(ported(x), module(x), rtol=0, atol=0)
 
 
 def test_upright_bands_cover_an_image_whose_last_band_is_narrow(check_port):

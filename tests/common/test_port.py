@@ -43,11 +43,9 @@ def test_ordinary_layers(check_port, network):
 
 
 def test_unsupported_layers_are_listed_at_once(network):
-    module = network(
-        lambda self, x: self.norm(self.conv(x)).softmax(1), conv=nn.Conv2d(3, 8, 1), norm=nn.GroupNorm(2, 8)
-    )
-    with pytest.raises(InputError, match=r"(?s)norm: group_norm.*softmax: softmax"):
-        port(module, (torch.zeros(1, 3, 4, 4),), backend="emulator").__enter__()
+    module = network(lambda self, x: self.act(self.conv(x)).cumsum(1), conv=nn.Conv2d(3, 8, 1), act=nn.Hardshrink())
+    with pytest.raises(InputError, match=r"(?s)act: hardshrink.*cumsum: cumsum"):
+        port(module, (torch.zeros(1, 3, 4, 4),), backend="emulator")
 
 
 def test_the_users_module_is_left_unchanged():

@@ -13,10 +13,11 @@ from ttport.common.metrics import pcc
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(
-    scope="module",
-    params=["resnet18.a1_in1k", "resnet50.a1_in1k", "mobilenetv2_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k"],
-)
+USUAL = ["resnet18.a1_in1k", "resnet50.a1_in1k", "mobilenetv2_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k"]
+OTHER_FAMILIES = ["efficientnet_b0.ra_in1k", "convnext_atto.d2_in1k", "densenet121.ra_in1k", "regnety_002.pycls_in1k"]
+
+
+@pytest.fixture
 def trained(request, shared_data):
     try:
         module = timm.create_model(request.param, pretrained=True).eval()
@@ -27,6 +28,15 @@ def trained(request, shared_data):
     return module, [transform(Image.open(path).convert("RGB"))[None] for path in paths]
 
 
+@pytest.mark.parametrize("trained", OTHER_FAMILIES, indirect=True)
+def test_other_families_hold(trained, measured):
+    module, (example, *others) = trained
+    with port(module, (example,), backend="emulator") as ported, torch.no_grad():
+        found = [pcc(module(x), ported(x)) for x in others[:15]]
+    assert measured(median(found), "median PCC") >= 0.99
+
+
+@pytest.mark.parametrize("trained", USUAL, indirect=True)
 def test_other_photos_hold_too_at_little_cost(trained, measured):
     module, (example, *others) = trained
     with port(module, (example,), backend="emulator") as ported, torch.no_grad():

@@ -28,6 +28,7 @@ from .listing import identifier
 MEMORY = {"dram": named("DRAM_MEMORY_CONFIG"), "l1": named("L1_MEMORY_CONFIG")}
 
 _BINARY = {"add": "ttnn.add", "sub": "ttnn.subtract", "mul": "ttnn.multiply"}
+_UNWRITTEN = ("abs", "log", "maximum", "nonnegative", "reciprocal", "rsqrt", "sqrt")
 _MOST_JOINED = 16  # each tensor of a concat takes some of the kernel's few arguments
 
 
@@ -252,6 +253,8 @@ class Emitter:
     def steps(self, steps: Iterable[Step], x: Value, *others: Value, dtype: str | None = None) -> Value:
         x, operands = self.as_tiles(x), map(self.as_tiles, others)
         for step in steps:
+            if step.function in _UNWRITTEN:
+                raise NoStockOp(step.function)
             if step.takes_input:
                 x = replace(x, code=call(_BINARY[step.function], x.code, next(operands).code))
             else:

@@ -79,7 +79,7 @@ def write_reproduction(ported: Subject, op_name: str, out_dir: Path) -> Path:
         op=op,
         facts=facts,
         backend=ported.backend,
-        device_id=ported.settings.device_id,
+        device_id=ported.device_ids[0],
         min_pcc=_MIN_PCC,
         max_error=PRECISION_FLOOR,
     )

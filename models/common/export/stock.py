@@ -7,7 +7,6 @@ from typing import Any
 from ..errors import InputError
 from ..graph.graph import Graph
 from ..graph.ops import AvgPool, Concat, Conv, ConvTranspose, Input, Map, MaxPool, Move, Op, Shape, Window
-from ..graph.trace import trace
 from ..hardware.targets import Target
 from ..kernels.formats import with_formats
 from ..kernels.registry import kernel_of, keys_of
@@ -50,7 +49,7 @@ def auto_shard_baseline(ported: Subject) -> tuple[Graph, Program]:
         raise InputError(
             "With --auto-shard ttnn chooses each sharding, so --set takes only number formats, and no --plan."
         )
-    graph = trace(ported.module, ported.example_inputs, ported.part or "")
+    graph = ported.planning.traced
     for rewrite in _REWRITES:
         graph = apply(graph, rewrite)
     convs_last = sorted(ported.graph.layers, key=lambda op: isinstance(op, Conv))
@@ -147,7 +146,7 @@ class _AutoShard(Emitter):
             return self._conv(op)
         if isinstance(op, MaxPool | AvgPool):
             return self._pool(op)
-        raise NoStockOp("a conv with a concat, an activation or a shuffle fused into it")
+        raise NoStockOp("a conv with other layers fused into it" if isinstance(op, Conv) else op.kind)
 
     def _pool(self, op: MaxPool | AvgPool) -> Value:
         x, source = self.value(op.inputs[0]), self.graph[op.inputs[0]].shape

@@ -20,11 +20,20 @@ def _result(op: Op, layout: Layout, shape: Sequence[int]) -> Value:
     return Value.at(op, layout.tensor(all_places(op.shape), shape))
 
 
+def _in_rows(layout: Layout, shape: Sequence[int]) -> Shape:
+    """Each image of a batch as one row of pixels. They stay apart, so that a batch can be cut."""
+    pixels, channels = (math.prod(shape[axis] for axis in own) for own in layout)
+    images = shape[0] if layout.pixels[:1] == (0,) else 1
+    return Shape(images, channels, 1, pixels // images)
+
+
 def laid_out(b: Builder, x: Operand, layout: Layout, shape: Shape | None = None) -> Op:
-    if isinstance(x, Value):
-        return arranged(b, x.op, layout.matrix(x.places), shape)
-    matrix = layout.matrix(x)
-    return _constant(b, matrix, shape or Shape(1, matrix.shape[1], 1, len(matrix)))
+    """Without a `shape`, it keeps its height and width if it can."""
+    rows = _in_rows(layout, x.shape)
+    if isinstance(x, Tensor):
+        return _constant(b, layout.matrix(x), shape or rows)
+    shape = shape or (x.op.shape._replace(c=rows.c) if rows.pixels == x.op.shape.pixels else rows)
+    return arranged(b, x.op, layout.matrix(x.places), shape)
 
 
 def _constant(b: Builder, matrix: Tensor, shape: Shape) -> Op:
@@ -78,10 +87,11 @@ def joined(b: Builder, parts: Sequence[Operand], axis: int) -> Value:
         matrices = all_places(whole.shape).split([op.shape.c for op in ops], 1)
     elif len(parts) <= COPY_SOURCES:
         ops = [first if x is lead else laid_out(b, x, layout) for x in parts]
-        shape = Shape(1, first.shape.c, 1, sum(op.shape.pixels for op in ops))
-        picks, unit = torch.arange(shape.pixels)[:, None], math.ceil(shape.c / TILE) * TILE
-        whole = b.add(Gather, ops, "joined", shape, unit=unit, picks=picks)
-        matrices = all_places(shape).split([op.shape.pixels for op in ops])
+        images, counts = _in_rows(layout, lead.shape).n if axis else 1, [op.shape.pixels for op in ops]
+        shape = Shape(images, first.shape.c, 1, sum(counts) // images)
+        picks = torch.cat([own.view(images, -1) for own in torch.arange(shape.pixels).split(counts)], 1).flatten()
+        whole = b.add(Gather, ops, "joined", shape, unit=math.ceil(shape.c / TILE) * TILE, picks=picks[:, None])
+        matrices = all_places(shape)[picks.argsort()].split(counts)
     else:
         raise Unsupported(f"a concat of more than {COPY_SOURCES} tensors along anything but channels")
     places = [layout.tensor(matrix, x.shape) for matrix, x in zip(matrices, parts, strict=True)]

@@ -26,10 +26,9 @@ class _Way(NamedTuple):
     build: Callable[[], Op]
 
 
-def arranged(b: "Builder", x: Op, places: Tensor, shape: Shape | None = None) -> Op:
-    """An op whose [pixel, channel] are these `places` of `x`. It keeps the height and width of `x` if it can."""
+def arranged(b: "Builder", x: Op, places: Tensor, shape: Shape) -> Op:
+    """An op of this shape, whose [pixel, channel] are these `places` of `x`."""
     pixels, channels = places.shape
-    shape = shape or (x.shape if pixels == x.shape.pixels else Shape(1, 1, 1, pixels))._replace(c=channels)
     if shape == x.shape and places.equal(all_places(shape)):
         return x
     way = _best_way(b, x, places, shape)

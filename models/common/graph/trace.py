@@ -2,6 +2,7 @@
 
 import math
 import operator
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -52,7 +53,9 @@ def _export(
     # Export runs `forward`, and only shields some of the module from it.
     exposed = evaluation_copy(module)
     try:
-        with watching(exposed) as changes:
+        with watching(exposed) as changes, warnings.catch_warnings():
+            # A cache that `forward` fills is allowed, and any other assignment is refused below.
+            warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
             exported = torch.export.export(exposed, inputs, strict=False)
         carried = changes.assigned and remembers(evaluation_copy(module), inputs)
     except Exception as error:
@@ -244,6 +247,8 @@ class _Tracer:
         schema = node.target._schema.arguments  # type: ignore[union-attr]
         if any(spec.is_out for spec in schema):
             raise Unsupported(f"{function} with out=")
+        if not results:
+            return []
         if not all(map(_has_known_shape, results)):
             raise Unsupported("a shape that depends on values")
         shape, dtype = tuple(results[0].shape), results[0].dtype

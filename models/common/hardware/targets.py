@@ -5,6 +5,8 @@ from typing import Literal
 
 from .. import toolchain
 from ..errors import InputError, nearest
+from ..notices import tell
+from ..settings import DeviceId
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,18 @@ def find_target(name: str) -> Target:
     return TARGETS[name]
 
 
-def usual_target(name: str | None, device_id: int) -> Target:
+def usual_target(name: str | None, device_id: DeviceId) -> Target:
     """The one that is named, else that of the card, else the n150."""
-    found = toolchain.cards()[device_id:]
+    found = toolchain.cards()[0 if device_id == "all" else device_id :]
     return find_target(name or (found[0] if found else "n150"))
+
+
+def chosen_cards(target: Target, device_id: DeviceId) -> tuple[int, ...]:
+    """A plan is for one kind of card, so "all" means all of that kind."""
+    if device_id != "all":
+        return (device_id,)
+    cards = toolchain.cards()
+    chosen = tuple(number for number, card in enumerate(cards) if card == target.name)
+    if 0 < len(chosen) < len(cards):
+        tell(f"Only {len(chosen)} of the {len(cards)} cards are used: the others are no {target.name}.")
+    return chosen or (0,)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -34,13 +35,12 @@ def check_backend(backend: str) -> None:
 
 
 @torch.no_grad()
-def compare(ported: Subject, inputs: Sequence[Tensor], min_pcc: float) -> Report:
-    check_backend(ported.backend)
+def compare(ported: Subject, inputs: Sequence[Tensor], returned: Any, min_pcc: float) -> Report:
+    """`returned` is what the module gives for these inputs."""
     is_emulated = isinstance(ported.executor, Emulator)
     graph, floor = ported.graph, Floor.at(min_pcc)
     feed = graph.feed(inputs)
-    # Copies, because a module may change its inputs in place.
-    expected = graph.as_outputs(ported.module(*(x.detach().to(torch.float32, copy=True) for x in inputs)))
+    expected = graph.as_outputs(returned)
     judged = graph.judged.outputs
     ops: list[OpReport] = []
     actual: dict[str, Tensor] = {}

@@ -39,7 +39,7 @@ def check_precision(
     fixed = {op.name: planning.users_row(op) for op in graph.layers}
     # An argmax compares its scores with their maximum, which is bfloat16.
     fixed |= {
-        name: fixed[name] | Row(dtype="bfloat16") for name in fixed.keys() & graph.outputs - {*planning.graph.outputs}
+        name: fixed[name] | Row(dtype="bfloat16") for name in (fixed.keys() & graph.outputs) - {*planning.graph.outputs}
     }
     emulator, after, harms = raise_formats(emulator, feed, before, floor.with_margin(AIM), fixed)
     changes = {name: row.changes(planning.rows[name]) for name, row in emulator.rows.items()}

@@ -111,7 +111,8 @@ def agrees(module, examples, inputs):
     for form in (graph, rewriting.rewritten(graph, rewriting.OPTIONAL)):
         for op, result in form.walk(form.feed(inputs)):
             assert result.shape == op.shape, op.name
-        torch.testing.assert_close(pytree.tree_leaves(form(*inputs)), expected, atol=2e-4, rtol=1e-4, equal_nan=True)
+        actual = [x.float() for x in pytree.tree_leaves(form(*inputs))]
+        torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-4, equal_nan=True)
     return True
 
 
@@ -244,21 +245,85 @@ def _avg_pool(d, _):
 @draws("adaptive_avg_pool2d", "adaptive_max_pool2d")
 def _adaptive_pool(d, name):
     x = d.image()
-    size = [d.one(*(n for n in range(1, side + 1) if side % n == 0), None, wild=(0, 3, 20)) for side in x.shape[-2:]]
+    size = [d.one(*range(1, side + 3), None, wild=(0, 20)) for side in x.shape[-2:]]
     with_indices = _pooled(F.adaptive_max_pool2d_with_indices, d)
     return Call(d.one(getattr(F, name), *[with_indices] * ("max" in name)), (x, d.one(size, 1)))
 
 
-@draws("mean")
-def _mean(d, _):
-    dims = d.one([(2, 3)], [(-1, -2)], [(3, -2)], wild=([], [None], [()], [1], [(1, 2)], [(0, 2, 3)]))
-    options = d.some(dtype=d.one(torch.float32, torch.float64, wild=(torch.bfloat16,)))
+@draws("mean", "sum", "amax")
+def _reduction(d, name):
+    x = d.one(d.batch(), d.tensor(d.shape(4, 3, 2)), wild=(d.tensor(),))
+    dims = d.one([(-1, -2)], [d.dim(x)], [(0, -1)], [], wild=([None], [()], [(0, 2, 3)]))
+    options = d.some(dtype=d.one(torch.float32, torch.float64, wild=(torch.bfloat16,))) if name != "amax" else {}
     options |= d.some(keepdim=True) if dims else {}
-    return Call(torch.mean, (d.one(d.batch(), wild=(d.tensor(),)), *dims), options)
+    return Call(getattr(torch, name), (x, *dims), options)
+
+
+@draws("max", "argmax")
+def _largest(d, name):
+    x, dim, _length = _along(d)
+    if name == "max" and d.one(False, False, True):
+        return Call(torch.max, (x, *d.one((), (T(x.shape),))))
+    return Call(getattr(torch, name), (x, dim), d.some(keepdim=True))
+
+
+@draws("softmax", "_softmax", "log_softmax")
+def _softmax(d, name):
+    x, dim, _length = _along(d)
+    return Call(getattr(aten, name), (x, dim, *[False] * (name == "_softmax")))
+
+
+@draws("layer_norm")
+def _layer_norm(d, _):
+    x = d.tensor(d.shape(4, 3, 2))
+    shape = x.shape[-d.int(1, 2) :]
+    return Call(F.layer_norm, (x, shape), d.some(weight=d.constant(*shape), bias=d.constant(*shape)) | {"eps": 0.1})
+
+
+@draws("group_norm", "instance_norm")
+def _group_norm(d, name):
+    groups, each = d.int(1, 3), d.one(2, 1, 8)
+    x, own = d.tensor((d.int(1, 2), groups * each, d.int(2, 9), d.int(1, 9))), d.constant(groups * each)
+    return Call(getattr(F, name), (x, *[groups] * (name == "group_norm")), d.some(weight=own, bias=own) | {"eps": 0.1})
+
+
+@draws("matmul", "bmm", "mm")
+def _matmul(d, name):
+    rows, inner, columns = (d.one(3, 1, 8, 40, wild=(0,)) for _ in range(3))
+    batches = {"mm": [((), ())], "bmm": [((2,), (2,))], "matmul": [((2, 3), (2, 3)), ((2, 1), (3,)), ((2,), ())]}
+    first, second = d.one(*batches[name])
+    x, y = d.tensor((*first, rows, inner)), d.tensor((*second, inner, columns))
+    return Call(getattr(torch, name), d.one((x, y), (x, T(y.shape, "constant")), (T(x.shape, "constant"), y)))
+
+
+@draws("scaled_dot_product_attention")
+def _attention(d, name):
+    heads, queries, keys, width = (d.int(1, 2), d.int(1, 3)), d.int(1, 9), d.int(1, 9), d.one(4, 32)
+    tensors = tuple(d.tensor((*heads, count, width)) for count in (queries, keys, keys))
+    options = d.some(attn_mask=d.constant(queries, keys), scale=0.1, is_causal=d.one(False, wild=(True,)))
+    return Call(getattr(F, name), tensors, options)
+
+
+@draws("log", "reciprocal", "rsqrt", "sqrt")
+def _of_positives(d, name):
+    return Call(d.op(name), (d.one(T(d.shape(), values="positive"), wild=(d.tensor(),)),))
+
+
+@draws("pow")
+def _power(d, _):
+    x = d.tensor()
+    exponent = d.one(2, 3, -1, 0.5, 1.5, 5, 6, wild=(0, d.tensor(x.shape)))
+    return Call(torch.pow, d.one((x, exponent), (1.5, x)))
+
+
+@draws("maximum", "true_divide")
+def _of_two(d, name):
+    x = d.tensor()
+    return Call(getattr(torch, name), (x, T(_broadcastable(d, x.shape), d.one("computed", "constant"))))
 
 
 @draws("exp", "hardsigmoid", "hardswish", "mish", "relu", "relu6", "sigmoid", "silu", "tanh", "neg")
-@draws("alias", "clone", "contiguous", "detach")
+@draws("abs", "square", "alias", "clone", "contiguous", "detach")
 def _unary(d, name):
     return Call(d.op(name), (d.tensor(),))
 
@@ -421,6 +486,63 @@ def _expand(d, name):
     return Call(getattr(aten, name), (x, d.one(shape, kept) if name == "expand" else d.tensor(shape)))
 
 
+@draws("stack")
+def _stack(d, _):
+    x = d.tensor(d.shape(3, 2, 1))
+    return Call(torch.stack, ([x, d.one(T(x.shape), T(x.shape, "constant"))], d.int(0, len(x.shape))))
+
+
+@draws("view_as", "reshape_as")
+def _reshape_as(d, name):
+    x = d.tensor()
+    return Call(getattr(aten, name), (x, d.tensor(x.shape[::-1])))
+
+
+@draws("unflatten", "select", "unbind", "flip", "roll", "movedim", "transpose")
+def _along_one(d, name):
+    x, dim, length = _along(d)
+    how = {"unflatten": (dim, d.one((1, -1), (-1, 1))), "select": (dim, d.int(-length, max(length - 1, 0)))}
+    how |= {"unbind": (dim,), "flip": ([dim],), "roll": ([d.int(-3, 3)], [dim])}
+    return Call(getattr(aten, name), (x, *how.get(name, (dim, d.dim(x)))))
+
+
+@draws("permute")
+def _permute(d, _):
+    x = d.tensor()
+    return Call(torch.permute, (x, d.draw(st.permutations(range(len(x.shape))))))
+
+
+@draws("t", "numpy_T", "mT")
+def _transposed(d, name):
+    return Call(getattr(aten, name), (d.tensor(d.shape(2)),))
+
+
+@draws("index")
+def _index(d, _):
+    x = d.tensor(d.shape(4, 2, 3))
+    values = tuple(d.int(0, max([*x.shape, 1, 1][1] - 1, 0)) for _ in range(3))
+    return Call(lambda x, indices: x[:, indices], (x, d.constant(3, dtype=torch.int64, values=values)))
+
+
+@draws("repeat")
+def _repeat(d, _):
+    x = d.tensor(d.shape(4, 2, 3, 1))
+    return Call(aten.repeat, (x, [d.int(1, 2) for _ in x.shape]))
+
+
+@draws("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
+def _shuffle(d, name):
+    x = d.tensor((d.int(1, 2), d.one(36, 72), d.one(6, 12), 6))
+    return Call(getattr(aten, name), (x, d.one(2, 3)))
+
+
+@draws("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
+def _made_like(d, name):
+    x = d.tensor()
+    how = [*[x.shape] * name.startswith("new"), *[2.5] * ("full" in name)]
+    return Call(lambda x: x + getattr(aten, name)(x, *how), (x,))
+
+
 @draws("dropout", "feature_dropout", "alpha_dropout")
 def _dropout(d, name):
     return Call(d.op(name), (d.tensor(), 0.5, d.one(False, wild=(True,))))
@@ -495,7 +617,7 @@ RARE = {
     "a concat that starts with nothing": (Call(torch.cat, ([T((0,), "constant"), T((1, 2, 3, 3))], 1)), True),
     "a pad that crops all": (Call(F.pad, (T((1, 2, 3, 3)), (-3, 2))), True),
     "one index": (Call(torch.index_select, (T((2, 3)), 1, T((), "constant", torch.int64, 2))), True),
-    "a mean of all, with a dtype": (Call(torch.mean, (T((1, 2, 3, 3)),), {"dtype": torch.float32}), False),
+    "a mean of all, with a dtype": (Call(torch.mean, (T((1, 2, 3, 3)),), {"dtype": torch.float32}), True),
     "a mean of nothing": (Call(torch.mean, (T((1, 2, 0, 3)), (2, 3))), False),
     "statistics from the input": (Call(F.batch_norm, (T((2, 3)), T((3,)), T((3,), values="positive"))), False),
     "a cast like integers": (Call(aten.type_as, (T((2, 3)), T((), "constant", torch.int32))), False),

@@ -79,8 +79,6 @@ def test_integer_inputs_may_be_moved_and_cast_but_not_computed_with(network):
 
 
 REFUSED = {
-    "adaptive_max_pool2d: an adaptive pool whose output": lambda x: F.adaptive_max_pool2d(x, 3),
-    "adaptive_avg_pool2d: an adaptive pool whose output": lambda x: F.adaptive_avg_pool2d(x, 3),
     "a pool's indices": lambda x: F.adaptive_max_pool2d(x, 1, return_indices=True),
     "mul: an in-place change to memory": lambda x: (x[:, :2].mul_(2), x),
     "to: a cast to torch.float16": lambda x: x.half().float(),

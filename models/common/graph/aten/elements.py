@@ -101,7 +101,7 @@ def _rsub(b: Builder, x: Any, y: Any, alpha: float = 1) -> Value:
     return elementwise(b, [x], Step("mul", (-float(alpha),)), Step("add", (float(y),)))
 
 
-@handles("div")
+@handles("div", "true_divide")
 def _div(b: Builder, x: Any, y: Any, rounding: str | None = None) -> Value:
     if rounding:
         raise Unsupported("a division that rounds")

@@ -1,5 +1,6 @@
 """Convs, pools, resizing and padding."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..algebra import contracted
+from ..algebra import contracted, elementwise
 from ..builder import Builder
 from ..ops import AvgPool, Conv, ConvTranspose, MaxPool, Op, Padding, Pair, Step
 from ..values import Unsupported, Value
@@ -82,9 +83,23 @@ def _avg_pool(b: Builder, x: Value, kernel: Any, stride: Any, padding: Any, *div
     return b.map([pool, b.constant(correction)], Step("mul"), part="divisor")
 
 
+def _adaptive_windows(length: int, count: int) -> tuple[list[int], Tensor]:
+    """torch's windows along one axis, one after the other and all as long as the longest, and each place's weight."""
+    windows = [range(number * length // count, math.ceil((number + 1) * length / count)) for number in range(count)]
+    longest = max(map(len, windows))
+    places = [window[min(place, len(window) - 1)] for window in windows for place in range(longest)]
+    weights = [longest / len(window) * (place < len(window)) for window in windows for place in range(longest)]
+    return places, torch.tensor(weights)
+
+
 def _adaptive(b: Builder, kind: type[Op], x: Op, size: Sequence[int]) -> Op:
+    if not x.shape.h * x.shape.w:
+        raise Unsupported("an adaptive pool of no pixels")
     if x.shape.h % size[0] or x.shape.w % size[1]:
-        raise Unsupported(f"an adaptive pool whose output, {list(size)}, does not divide its input")
+        (rows, down), (columns, across) = map(_adaptive_windows, x.shape[2:], size)
+        x = b.resample(x, "windows", rows=rows, columns=columns)
+        if kind is AvgPool and ((weights := down[:, None] * across) != 1).any():
+            x = b.image(elementwise(b, [Value(x, tuple(x.shape)), weights], Step("mul"), part="weighted"))
     kernel = (x.shape.h // size[0], x.shape.w // size[1])
     if kernel == (1, 1):
         return x
