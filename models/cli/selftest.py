@@ -31,7 +31,7 @@ def command(
     record.results.clear()
     print(f"Backend: {backend}. Target: {opening.target.name}.", flush=True)
     SelfTest(opening, record).run(
-        lambda check: print(f"{check:<6}{'FAILED' if record.results[check] else 'passed'}", flush=True)
+        lambda check: print(f"{check:<12}{'FAILED' if record.results[check] else 'passed'}", flush=True)
     )
     if record.failures:
         raise CheckFailed("\n".join(described(check, record) for check in record.failures))

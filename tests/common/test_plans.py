@@ -1,3 +1,4 @@
+import re
 from typing import get_args
 
 import pytest
@@ -96,6 +97,7 @@ def test_a_written_plan_is_kept_and_overrides_go_on_top(planned, tmp_path):
 
 def test_a_direct_row_may_be_edited_into_a_ttnn_one(planned, tmp_path):
     write_plan(planned(TEXT), tmp_path / "full.toml")
-    layers = planned((tmp_path / "full.toml").read_text().replace('"direct"', '"ttnn"', 1)).layers
+    edited = (tmp_path / "full.toml").read_text().replace('"direct"', '"ttnn"', 1)
+    layers = planned(re.sub(r"act_block_h = \d+", "act_block_h = 64", edited, count=1)).layers
     assert list(layers) == ["stage.conv", "stage.mish", "pool"]
     assert (layers["stage.conv"].kernel, layers["stage.conv"].grid) == ("ttnn", "2x2")

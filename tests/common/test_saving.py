@@ -75,7 +75,7 @@ def test_it_keeps_the_float32_network_but_not_the_example(saved, module):
     with pytest.raises(InputError, match="no example inputs"):
         load(path, "emulator").compare()
     with pytest.raises(InputError, match="ported for inputs of"):
-        load(path, "emulator")(x[:1])
+        load(path, "emulator")(x[:, :, :1])
 
 
 def test_loading_searches_nothing(saved, monkeypatch):

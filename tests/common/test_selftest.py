@@ -40,14 +40,25 @@ def test_each_case_is_exact_in_the_devices_formats_and_runs_its_kernel(kernel, o
     case = run.tested_kernels()[kernel].make_case(torch.Generator().manual_seed(0))
     ported = port(case.module, case.frames[0], backend=on, overrides=case.overrides, min_pcc=None)
     launched = {type(line.instruction).__name__ for line in ported.program.frame if line.instruction.writes}
-    own = {"copy": "RunCopy", "map": "RunMap", "conv": "RunDirectConv", "pool": "RunDirectPool"}[kernel]
-    assert launched == ({own} if kernel == "pool" else {"RunCopy", own})  # The pool reads and writes DRAM itself.
+    # The pool reads and writes DRAM itself. The map kernel makes tiles for the last two.
+    expected = {
+        "copy": {"RunCopy"},
+        "map": {"RunCopy", "RunMap"},
+        "conv": {"RunCopy", "RunDirectConv"},
+        "pool": {"RunDirectPool"},
+        "matmul": {"RunCopy", "RunMap", "RunMatMul"},
+        "channel_max": {"RunCopy", "RunMap", "RunChannelMax"},
+    }
+    assert launched == expected[kernel]
     for frame in case.frames:
         torch.testing.assert_close(ported(*frame), case.module(*frame), rtol=0, atol=1e-6)
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize(("target", "checks"), [("n150", "copy map conv pool trace"), ("p150", "copy map trace")])
+@pytest.mark.parametrize(
+    ("target", "checks"),
+    [("n150", "copy map conv pool matmul channel_max trace"), ("p150", "copy map matmul channel_max trace")],
+)
 def test_it_passes(selftest, target, checks):
     assert selftest("--target", target)[:2] == (0, dict.fromkeys(checks.split(), "passed"))
 
@@ -85,10 +96,7 @@ def test_a_faulty_conv_is_named_and_ttnns_takes_its_place(selftest, plant, monke
     plant(*fault)
     monkeypatch.setenv("TTPORT_TIMEOUT", "40")
     code, results, message = selftest()
-    assert (code, results) == (
-        1,
-        {"copy": "passed", "map": "passed", "conv": "FAILED", "pool": "passed", "trace": "passed"},
-    )
+    assert (code, results) == (1, dict.fromkeys([*run.tested_kernels(), "trace"], "passed") | {"conv": "FAILED"})
     assert "The conv kernel failed" in message and symptom in message
     (kept,) = tmp_path.glob("selftest/*")
     assert {"result.json", "conv.py", "conv.npz", "conv_found.npz", "conv.log"} <= {
@@ -128,7 +136,8 @@ def card(monkeypatch):
 
 
 def test_a_card_is_tested_once_for_each_firmware(card, tmp_path):
-    whole = [("copy", 2, False), ("map", 2, False), ("conv", 2, False), ("pool", 2, False), ("conv", 50, True)]
+    whole = [(kernel, 2, False) for kernel in ("copy", "map", "conv", "pool", "matmul", "channel_max")]
+    whole += [("conv", 50, True)]
     ported = port(*CONV)
     assert card.ran == []  # Planning alone opens nothing.
     assert ported.opening().traced and port(*CONV).opening().traced
@@ -151,6 +160,15 @@ def test_a_stored_plan_falls_back_too_but_the_conv_cannot_be_forced(card, said, 
     forced.opening()
     with pytest.raises(InputError, match="failed `ttport selftest`"):
         forced.plan  # noqa: B018
+
+
+def test_a_failed_kernel_that_few_networks_need_stops_only_those(card, network):
+    card.faults["matmul", 2, False] = "It is wrong."
+    assert port(*CONV).opening().traced
+    product = port(network(lambda _, x: x @ x), (torch.randn(1, 1, 32, 32),))
+    product.opening()
+    with pytest.raises(InputError, match="matmul"):
+        product.plan  # noqa: B018
 
 
 @pytest.mark.parametrize(("also_untraced", "traced", "kernel"), [(False, False, "direct"), (True, True, "ttnn")])

@@ -67,7 +67,8 @@ def test_ttnn_ops_get_the_plans_sharding(launches, layer, operation, shard):
 @pytest.mark.parametrize("shard", GRIDS)
 def test_a_mul_gets_the_plans_sharding(launches, shard):
     *_, (_, computing), (_, copying_out) = launches[f"mul.{shard}.mul"]
-    assert shardings(computing)[-1] == shardings(copying_out)[0] == (shard, SHARD_SHAPES[shard])
+    _table, copied = shardings(copying_out)[:2]
+    assert shardings(computing)[-1] == copied == (shard, SHARD_SHAPES[shard])
 
 
 @pytest.mark.parametrize("shard", GRIDS)

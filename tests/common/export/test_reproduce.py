@@ -11,7 +11,7 @@ from ttport.common.export.reproduce import write_reproduction
 from ttport.common.program.program import Program
 
 OVERRIDES = {"pool": {"kernel": "ttnn"}, "stock": {"kernel": "ttnn", "shard": "block"}, "mul": {"dtype": "bfloat8_b"}}
-CALLS = {"own": "semaphores=4", "stock": "ttnn.conv2d(", "pool": "ttnn.max_pool2d(", "mul": "over=["}
+CALLS = {"own": "semaphores=2", "stock": "ttnn.conv2d(", "pool": "ttnn.max_pool2d(", "mul": "over=["}
 
 
 class Net(nn.Module):

@@ -97,6 +97,8 @@ def agrees(module, examples, inputs):
             expected = module(*(x.clone() for x in inputs))
     except (RuntimeError, IndexError, ValueError, TypeError):
         reject()
+    if not pytree.tree_leaves(expected):
+        reject()  # A network must return something.
     try:
         graph = trace(module, examples)
     except InputError as error:

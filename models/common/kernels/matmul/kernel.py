@@ -34,7 +34,7 @@ def _case(generator: torch.Generator) -> Case:
     def sparse(*shape: int) -> Tensor:
         return whole_numbers(generator, -1, 1, *shape) * (whole_numbers(generator, 0, 3, *shape) == 0)
 
-    return Case(_Products(), [(sparse(2, 40, 7, 6), sparse(2, 40, 5, 9)) for _ in range(2)], {})
+    return Case(_Products(), [(sparse(2, 40, 7, 6), sparse(2, 40, 6, 8)) for _ in range(2)], {})
 
 
 class MatMulKernel(SlicedKernel):
