@@ -23,8 +23,9 @@ SHARDING = {
     "bottleneck": {"block"},
     "decoder4": {"block"},
     # An upconv has the few pixels of the stage before it, and writes for the stage after.
-    "upconv[34]": {"block", "height"},
-    "upconv[12]": {"height"},
+    "upconv[34]": {"block"},
+    "upconv2": {"block", "height"},
+    "upconv1": {"height"},
     "decoder[1-3]": {"height"},
     "conv": {"height"},
 }

@@ -6,17 +6,15 @@ identity transposes tiles.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .collector import Collector
 from .ops import CHANNEL_GROUP, TILE, Gather, MatMul, Op, Shape
 from .values import Unsupported, all_places
-
-if TYPE_CHECKING:
-    from .builder import Builder
 
 _TRANSPOSING = 16  # times the work of a plain copy
 
@@ -26,7 +24,7 @@ class _Way(NamedTuple):
     build: Callable[[], Op]
 
 
-def arranged(b: "Builder", x: Op, places: Tensor, shape: Shape) -> Op:
+def arranged(b: Collector, x: Op, places: Tensor, shape: Shape) -> Op:
     """An op of this shape, whose [pixel, channel] are these `places` of `x`."""
     pixels, channels = places.shape
     if shape == x.shape and places.equal(all_places(shape)):
@@ -44,7 +42,7 @@ def _whole(count: int, unit: int) -> int:
     return math.ceil(count / unit) * unit
 
 
-def _best_way(b: "Builder", x: Op, places: Tensor, shape: Shape) -> _Way | None:
+def _best_way(b: Collector, x: Op, places: Tensor, shape: Shape) -> _Way | None:
     pixel, channel = places // x.shape.c, places % x.shape.c
     ways = (way(b, x, pixel, channel, shape) for way in (_select_then_move, _move_then_select))
     return min(filter(None, ways), key=lambda way: way.work, default=None)
@@ -61,11 +59,11 @@ def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     return rows[first.sort().values], first.argsort().argsort()[kinds]
 
 
-def _selected(b: "Builder", x: Op, channels: list[int]) -> Op:
+def _selected(b: Collector, x: Op, channels: list[int]) -> Op:
     return x if channels == list(range(x.shape.c)) else b.select(x, channels, "channels")
 
 
-def _moved_pixels(b: "Builder", x: Op, pixel: Tensor, shape: Shape) -> Op:
+def _moved_pixels(b: Collector, x: Op, pixel: Tensor, shape: Shape) -> Op:
     image, row, column = torch.unravel_index(pixel.view(shape.n, shape.h, shape.w), (x.shape.n, *x.shape[2:]))
     images, rows, columns = image[:, :1, :1], row[:1, :, :1], column[:1, :1]
     if not all((own == line).all() for own, line in ((image, images), (row, rows), (column, columns))):
@@ -76,7 +74,7 @@ def _moved_pixels(b: "Builder", x: Op, pixel: Tensor, shape: Shape) -> Op:
     return b.resample(x, "pixels", **{axis: line.flatten().tolist() for axis, line in lines.items()})
 
 
-def _select_then_move(b: "Builder", x: Op, pixel: Tensor, channel: Tensor, shape: Shape) -> _Way | None:
+def _select_then_move(b: Collector, x: Op, pixel: Tensor, channel: Tensor, shape: Shape) -> _Way | None:
     """Where each new pixel comes of one old one. Every choice of its channels is made first, side by side."""
     if (pixel != pixel[:, :1]).any():
         return None
@@ -93,7 +91,7 @@ def _select_then_move(b: "Builder", x: Op, pixel: Tensor, channel: Tensor, shape
     return _Way((len(choices) > 1) * (x.shape.pixels + x.shape.c) * len(choices) * unit, build)
 
 
-def _move_then_select(b: "Builder", x: Op, pixel: Tensor, channel: Tensor, shape: Shape) -> _Way | None:
+def _move_then_select(b: Collector, x: Op, pixel: Tensor, channel: Tensor, shape: Shape) -> _Way | None:
     """Where a new channel always lies equally far into its group. Each pixel first gets the groups that it needs."""
     within = channel % CHANNEL_GROUP
     if (within != within[0]).any():
@@ -123,7 +121,7 @@ def _pixel_orders(x: Op, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         yield padded.flatten(), which[:, None] * width + torch.arange(rows.shape[1])
 
 
-def _transposed(b: "Builder", x: Op, places: Tensor, pixels: Tensor, pixel: Tensor) -> tuple[Op, Tensor]:
+def _transposed(b: Collector, x: Op, places: Tensor, pixels: Tensor, pixel: Tensor) -> tuple[Op, Tensor]:
     """An op with each tile of these `pixels` transposed, as an image of its own, and where `places` are there."""
     across, channel = math.ceil(x.shape.c / TILE), places % x.shape.c
     runs = (pixels[:, None] * across + torch.arange(across)).clamp(min=-1)
