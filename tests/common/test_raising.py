@@ -6,6 +6,7 @@ from torch import nn
 from ttport import CheckFailed, InputError, port
 from ttport.common.metrics import pcc
 from ttport.common.plans.plan import write_plan
+from ttport.common.precision.sensitivity import spread
 
 
 @pytest.fixture
@@ -81,3 +82,10 @@ def test_steps_that_cancel_run_in_float32(network):
 def test_a_floor_is_a_pcc(lopsided, min_pcc):
     with pytest.raises(InputError, match="between -1 and 1"):
         port(*lopsided, backend="emulator", min_pcc=min_pcc)
+
+
+def test_an_output_that_is_constant_but_for_rounding_claims_no_precision():
+    """Else its layer takes nearly all the blame, and the others are not raised."""
+    x = 2 + 2e-7 * torch.randn(1000)
+    assert spread(x) == pytest.approx(float(x.norm()))
+    assert spread(x - 2) == pytest.approx(float((x - 2).norm()), rel=0.01)

@@ -12,11 +12,13 @@ from ..graph.ops import Op
 
 # Random directions in the outputs, along which harm is measured.
 _PROBES = 2
+_ROUNDING = 1e-6
 
 
 def spread(x: Tensor) -> float:
-    """The norm of what PCC sees of a tensor."""
-    return float((x - x.mean()).norm()) or 1.0
+    """The norm of what PCC sees of a tensor. One that varies only in float32's last bits counts as constant."""
+    varying, whole = float((x - x.mean()).norm()), float(x.norm())
+    return (varying if varying > _ROUNDING * whole else whole) or 1.0
 
 
 class Sensitivity:
