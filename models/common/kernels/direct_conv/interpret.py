@@ -104,7 +104,7 @@ class Arithmetic:
             # The multiplier gives zero for a zero weight, whatever the other operand is.
             used = weights.ne(0) if sizes.reach else weights.ne(0).any(2, keepdim=True)
             spoilt = spoilt + self._product(unwritten, place, used.float())
-        row = Row(dtype="float32" if sizes.wide else "bfloat16", approximate=self.compute.approximate)
+        row = Row(approximate=self.compute.approximate)
         sums = emulated_steps(self.compute.activation, row, True, sums)
         if sizes.residual:
             start, length = next(self._residuals) * WORD, 2 * sizes.positions * sizes.row_tiles * TILE
@@ -112,7 +112,8 @@ class Arithmetic:
             residual, written = values_of(pixels, "bfloat16")
             sums, spoilt = sums * residual if sizes.gated else sums + residual, spoilt + ~written
         sums = sums.relu() if sizes.relu else sums
-        return cells(self._in_planes(sums), self._in_planes((spoilt == 0).expand_as(sums)), str(row.dtype))
+        sums, dtype = (sums, "float32") if sizes.wide else (packed(sums, "bfloat16"), "bfloat16")
+        return cells(self._in_planes(sums), self._in_planes((spoilt == 0).expand_as(sums)), dtype)
 
     def _in_planes(self, results: Tensor) -> Tensor:
         """As the packer writes [down, across, position, channel]: plane by plane, each of whole tiles."""
