@@ -19,7 +19,7 @@ Inputs = Sequence[Tensor]
 Stream = Callable[[Iterable[Inputs]], Iterator[Any]]
 
 # Of all L1. The rest is for a conv's weights and gathered input, and for the gaps between tensors.
-_TENSORS_SHARE = 0.6
+_TENSORS_SHARE = 0.7
 _BYTES_PER_VALUE = 2
 
 

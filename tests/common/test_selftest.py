@@ -86,7 +86,7 @@ def test_a_fault_without_a_fallback_is_named_and_stops_later_runs(selftest, plan
     ("fault", "symptom"),
     [
         (
-            ("direct_conv/wormhole.cpp", "tap + position * ROW", "tap + (position + 1) * ROW"),
+            ("direct_conv/wormhole.cpp", "(position + step * STRIP", "(position + 1 + step * STRIP"),
             "values of third are wrong",
         ),
         (("direct_conv/conv.cpp", "PACK((packing::end_band()));", ""), "hung for 40 s"),
