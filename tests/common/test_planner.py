@@ -40,7 +40,7 @@ def test_the_search_finds_a_spill_that_pays_only_later():
 @pytest.mark.slow
 @pytest.mark.mock
 def test_a_batch_too_large_for_l1_runs_in_slices():
-    with TtUNet(UNet(), (400, 464), 4, Settings("mock")) as ported:
+    with TtUNet(UNet(), (400, 464), 4, Settings("mock", whole_batch=True)) as ported:
         assert any(row.slices for row in ported.plan.layers.values())
         assert ported(*ported.example_inputs).shape == (4, 1, 400, 464)
 
