@@ -48,7 +48,7 @@ class Loaded(Ported):
         def planning_of(graph: Graph, shapes: Shapes) -> Planning:
             return Planning(graph, shapes, self.settings, self.target, self._recipe, saved=plan)
 
-        if plan.inputs and plan.inputs != self._stored.input_shapes and self._batch > 1:
+        if self._batch > 1 and plan.inputs and plan.inputs[0][0] < self._batch:
             planning = planned_in_passes(self._traced, self._stored.input_shapes, plan.inputs, planning_of)
         else:
             planning = planning_of(self._traced, plan.inputs or ())

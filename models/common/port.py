@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves
 
 from . import toolchain
 from .arithmetic.weights import rounded_conv
@@ -36,6 +36,8 @@ from .planner.planning import Planning, Recipe, Shapes
 from .planner.search import Choice
 from .plans.plan import Plan, read_plan
 from .precision.checking import Precision, check_precision
+from .precision.floor import Floor
+from .precision.raising import hardest
 from .program.program import Program
 from .program.runner import Runner
 from .selftest.outcome import known_failures
@@ -174,8 +176,8 @@ class Ported:
             tell(f"Not all overrides bear on {self.part}. {idle}")
         min_pcc, weights = self.settings.min_pcc, self._recipe.weights
         if min_pcc is not None and (weights != "synthetic" or min_pcc != "preset"):
-            inputs, floor = self._first_pass(self._examples, planning), self.settings.floor
-            self._precision, emulator = check_precision(planning, inputs, floor, margin=weights == "own")
+            passes, floor = self._passes(self._examples, planning), self.settings.floor
+            self._precision, emulator = check_precision(planning, passes, floor, margin=weights == "own")
             self._emulator = emulator if self.backend == "emulator" and emulator.graph is planning.graph else None
         return planning
 
@@ -188,14 +190,14 @@ class Ported:
         """Of one pass, if the network takes a batch of images."""
         return planning.traced.output_shapes[0][0] if self._batch > 1 else None
 
-    def _first_pass(self, inputs: Sequence[Tensor], planning: Planning) -> tuple[Tensor, ...]:
+    def _passes(self, tensors: Sequence[Tensor], planning: Planning) -> list[Sequence[Tensor]]:
         images = self._images_in(planning)
-        return tuple(next(passes_of(inputs, images)) if images else inputs)
+        return list(passes_of(tensors, images)) if images else [tensors]
 
     @property
     def example_inputs(self) -> tuple[Tensor, ...]:
         """For one pass, which is what `graph`, `plan` and `program` describe."""
-        return self._first_pass(self._examples, self.planning)
+        return tuple(self._passes(self._examples, self.planning)[0])
 
     @property
     def precision(self) -> Precision | None:
@@ -314,16 +316,17 @@ class Ported:
         write_network(stored, Path(path))
 
     def compare(self, *inputs: Array, min_pcc: float | None = None) -> Report:
-        """The per-op PCC report, of the first pass. It passes if the outputs reach `min_pcc`, by default the port's."""
+        """The per-op PCC report, of the worst pass. It passes if the outputs reach `min_pcc`, by default the port's."""
         floor = self.settings.floor if min_pcc is None else min_pcc
         check_backend(self.backend)
         given = self._checked(inputs or self._examples)
-        if images := self._images_in(self.planning):
+        if self._batch > 1:
             given = tuple(next(passes_of(given, self._batch)))  # The module itself may need its whole batch.
         with torch.no_grad():  # Copies, because a module may change its inputs in place.
-            returned = self.module(*(x.detach().to(torch.float32, copy=True) for x in given))
-        returned = tree_map(lambda x: x[:images], returned) if images else returned
-        return compare(self, self._first_pass(given, self.planning), returned, floor)
+            returned = tree_leaves(self.module(*(x.detach().to(torch.float32, copy=True) for x in given)))
+        executor, passes = self.executor, self._passes(given, self.planning)
+        worst = hardest(executor, self.graph, list(map(self.graph.feed, passes)), Floor.at(floor))
+        return compare(self, passes[worst], self._passes(returned, self.planning)[worst], floor)
 
 
 def port(

@@ -4,12 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from ttport import InputError, load, port
+from ttport import CheckFailed, InputError, load, port
 from ttport.common import passes
 from ttport.common.bench.benchmark import estimated_fps
 from ttport.common.graph.batches import with_images
 from ttport.common.graph.trace import trace
 from ttport.common.plans.plan import write_plan
+from ttport.common.port import Ported
+from ttport.common.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -80,6 +82,24 @@ def test_passes_are_saved_and_planned(module, room_for_two, monkeypatch, tmp_pat
     ):
         assert again.plan.inputs == ((2, 8, 10, 10),)
         torch.testing.assert_close(again(x[:5]), ported(x[:5]), atol=0, rtol=0)
+
+
+def test_an_image_that_goes_wrong_in_a_later_pass_is_found(network, room_for_two):
+    """bfloat16 loses a small difference between large values, which only the last two images have."""
+    module, x = network(lambda _, x: x[:, :4] - x[:, 4:]), torch.randn(6, 8, 10, 10)
+    x[4:] += 300
+    ported = port(module, (x,), backend="emulator", min_pcc=None)
+    assert ported.plan.inputs[0][0] < 4
+    assert ported.compare(x[:4]).passed and not ported.compare(x).passed
+    with pytest.raises(CheckFailed, match="No formats"):
+        port(module, (x,), backend="emulator")
+
+
+def test_a_part_is_saved_with_its_batch(module, tmp_path):
+    x = torch.randn(6, 8, 10, 10)
+    part = Ported(nn.Sequential(nn.Conv2d(3, 8, 1), module), (x[:, :3],), Settings("emulator"), part="1")
+    part.save(tmp_path / "part")
+    torch.testing.assert_close(load(tmp_path / "part", "emulator")(x[:2]), part(x[:2]), atol=0, rtol=0)
 
 
 def test_the_users_sharding_is_for_the_whole_batch(module, room_for_two):

@@ -14,7 +14,7 @@ from ..notices import tell, warn
 from ..planner.planning import Planning
 from ..plans.rows import Row
 from .floor import AIM, SAFE, Floor, first_miss
-from .raising import largest, measured, raise_formats, shares
+from .raising import hardest, largest, measured, raise_formats, shares
 
 
 class Precision(NamedTuple):
@@ -24,15 +24,17 @@ class Precision(NamedTuple):
 
 
 def check_precision(
-    planning: Planning, inputs: Sequence[Tensor], min_pcc: float, margin: bool
+    planning: Planning, passes: Sequence[Sequence[Tensor]], min_pcc: float, margin: bool
 ) -> tuple[Precision, Emulator]:
     """Raise the formats of `planning` as far as `min_pcc` needs, and say so. Without `margin`, only if they miss it."""
     graph, floor = planning.graph.judged, Floor.at(min_pcc)
+    emulator = Emulator(graph, planning.rows, planning.target)
+    inputs = passes[hardest(emulator, graph, list(map(graph.feed, passes)), floor)]
     # An example of zeros or ones gives only a shape, and would pass in any format. Noise stands in for it.
-    blank = all(x.numel() == 0 or x.min() == x.max() for x in inputs) and any(x.numel() > 1 for x in inputs)
+    every = [x for given in passes for x in given]
+    blank = all(x.numel() == 0 or x.min() == x.max() for x in every) and any(x.numel() > 1 for x in every)
     generator = torch.Generator().manual_seed(0)
     feed = graph.feed([torch.randn(x.shape, generator=generator) for x in inputs] if blank else inputs)
-    emulator = Emulator(graph, planning.rows, planning.target)
     before = measured(emulator, feed, graph.expected(feed))
     if not (reason := first_miss(before, floor) or (margin and first_miss(before, floor.with_margin(SAFE)))):
         return Precision(before[0].pcc, {}), emulator

@@ -1,7 +1,7 @@
 """Raises number formats until the outputs reach a floor, where that buys the most for the least time."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..emulator.executor import Emulator
-from ..executor import Feed
+from ..executor import Executor, Feed
+from ..graph.graph import Graph
 from ..graph.ops import Op
 from ..kernels.formats import upgrades
 from ..kernels.registry import kernel_of, kernels_taking, refusal
@@ -43,6 +44,17 @@ class Raised(NamedTuple):
 def measured(emulator: Emulator, feed: Feed, expected: Feed) -> list[Accuracy]:
     (outputs,) = emulator.stream([feed])
     return accuracies(expected, outputs)
+
+
+def hardest(executor: Executor, graph: Graph, feeds: Sequence[Feed], floor: Floor) -> int:
+    """The number of a feed that misses the floor, or else of the one with the lowest PCC."""
+    if len(feeds) == 1:
+        return 0
+    ranks = []
+    for feed, outputs in zip(feeds, executor.stream(feeds), strict=True):
+        found = accuracies(graph.expected(feed), outputs)
+        ranks.append((not first_miss(found, floor), found[0].pcc))
+    return ranks.index(min(ranks))
 
 
 def raise_formats(
