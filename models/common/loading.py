@@ -49,7 +49,7 @@ class Loaded(Ported):
             return Planning(graph, shapes, self.settings, self.target, self._recipe, saved=plan)
 
         if self._batch > 1 and plan.inputs and plan.inputs[0][0] < self._batch:
-            planning = planned_in_passes(self._traced, self._stored.input_shapes, plan.inputs, planning_of)
+            planning = planned_in_passes(self._traced, self._stored.input_shapes, self._batch, plan.inputs, planning_of)
         else:
             planning = planning_of(self._traced, plan.inputs or ())
         for op in planning.graph.layers:

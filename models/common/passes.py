@@ -42,10 +42,9 @@ def _peak_bytes(graph: Graph) -> int:
 
 
 def planned_in_passes(
-    graph: Graph, shapes: Shapes, planned: Shapes | None, plan: Callable[[Graph, Shapes], Planning]
+    graph: Graph, shapes: Shapes, batch: int, planned: Shapes | None, plan: Callable[[Graph, Shapes], Planning]
 ) -> Planning:
-    """`planned` are the inputs of the user's plan, if they gave one."""
-    batch = separable_batch(graph, shapes)
+    """`batch` is the graph's `separable_batch`, and `planned` are the inputs of the user's plan, if they gave one."""
 
     def of(images: int) -> Planning:
         fewer = with_images(graph, batch, images) if images < batch else None

@@ -150,14 +150,16 @@ class Ported:
 
     def _planning_of(self, traced: Graph, is_part: bool) -> Planning:
         modules = {name for name, _ in self._network.named_modules(remove_duplicate=False)}
+        saved = read_plan(self.settings.plan) if self.settings.plan else None
 
         def plan(graph: Graph, shapes: Shapes) -> Planning:
-            return Planning(graph, shapes, self.settings, self.target, self._recipe, modules, is_part)
+            return Planning(graph, shapes, self.settings, self.target, self._recipe, modules, is_part, saved)
 
         if self.part or self.settings.whole_batch:
             return plan(traced, _shapes(self._given_inputs))
-        planned = read_plan(self.settings.plan).inputs if self.settings.plan else None
-        return planned_in_passes(traced, _shapes(self._given_inputs), planned, plan)
+        return planned_in_passes(
+            traced, _shapes(self._given_inputs), self._batch, saved.inputs if saved else None, plan
+        )
 
     @cached_property
     def planning(self) -> Planning:

@@ -1,7 +1,7 @@
 """Arithmetic on tensors of any rank and order. Each function leaves the elements where they lie, as far as it can."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
@@ -10,10 +10,15 @@ from torch import Tensor
 from ..hardware.limits import COPY_SOURCES
 from .arranging import arranged
 from .builder import Builder
-from .ops import TILE, AvgPool, ChannelMax, Concat, Conv, Gather, Input, MatMul, MaxPool, Op, Shape, Step
+from .ops import TILE, AvgPool, ChannelMax, Concat, Conv, Gather, Input, MatMul, MaxPool, Op, Shape, Step, round_up
 from .values import Layout, Unsupported, Value, all_places, as_4d
 
 Operand = Value | Tensor
+
+
+def view_of(x: Operand, change: Callable[[Tensor], Tensor]) -> Operand:
+    """`Value.view`, for a constant too."""
+    return x.view(change) if isinstance(x, Value) else change(x)
 
 
 def _result(op: Op, layout: Layout, shape: Sequence[int]) -> Value:
@@ -90,7 +95,7 @@ def joined(b: Builder, parts: Sequence[Operand], axis: int) -> Value:
         images, counts = _in_rows(layout, lead.shape).n if axis else 1, [op.shape.pixels for op in ops]
         shape = Shape(images, first.shape.c, 1, sum(counts) // images)
         picks = torch.cat([own.view(images, -1) for own in torch.arange(shape.pixels).split(counts)], 1).flatten()
-        whole = b.add(Gather, ops, "joined", shape, unit=math.ceil(shape.c / TILE) * TILE, picks=picks[:, None])
+        whole = b.add(Gather, ops, "joined", shape, unit=round_up(shape.c, TILE), picks=picks[:, None])
         matrices = all_places(shape)[picks.argsort()].split(counts)
     else:
         raise Unsupported(f"a concat of more than {COPY_SOURCES} tensors along anything but channels")
@@ -182,10 +187,7 @@ def product(b: Builder, x: Operand, y: Operand) -> Value:
     rows, columns = len(batch), len(batch) + 1
 
     def changed(z: Operand, transposed: bool) -> Operand:
-        def change(own: Tensor) -> Tensor:
-            return (own.mT if transposed else own).expand(*batch, -1, -1)
-
-        return z.view(change) if isinstance(z, Value) else change(z)
+        return view_of(z, lambda own: (own.mT if transposed else own).expand(*batch, -1, -1))
 
     def lies_along(z: Operand, axis: int) -> bool:
         return isinstance(z, Value) and z.is_channel_axis(axis)

@@ -4,7 +4,6 @@ Its NoC moves whole groups of eight channels. A `Select` reorders the channels w
 identity transposes tiles.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .collector import Collector
-from .ops import CHANNEL_GROUP, TILE, Gather, MatMul, Op, Shape
+from .ops import CHANNEL_GROUP, TILE, Gather, MatMul, Op, Shape, parts, round_up
 from .values import Unsupported, all_places
 
 _TRANSPOSING = 16  # times the work of a plain copy
@@ -30,16 +29,12 @@ def arranged(b: Collector, x: Op, places: Tensor, shape: Shape) -> Op:
     if shape == x.shape and places.equal(all_places(shape)):
         return x
     way = _best_way(b, x, places, shape)
-    if not way or way.work > _TRANSPOSING * (x.shape.pixels + pixels) * _whole(max(x.shape.c, channels), TILE):
+    if not way or way.work > _TRANSPOSING * (x.shape.pixels + pixels) * round_up(max(x.shape.c, channels), TILE):
         ways = [way, *(_best_way(b, *_transposed(b, x, places, *order), shape) for order in _pixel_orders(x, places))]
         way = min(filter(None, ways), key=lambda way: way.work, default=None)
     if not way:
         raise Unsupported(f"a rearrangement of {list(x.shape)} that splits its groups of {CHANNEL_GROUP} channels")
     return way.build()
-
-
-def _whole(count: int, unit: int) -> int:
-    return math.ceil(count / unit) * unit
 
 
 def _best_way(b: Collector, x: Op, places: Tensor, shape: Shape) -> _Way | None:
@@ -67,7 +62,7 @@ def _moved_pixels(b: Collector, x: Op, pixel: Tensor, shape: Shape) -> Op:
     image, row, column = torch.unravel_index(pixel.view(shape.n, shape.h, shape.w), (x.shape.n, *x.shape[2:]))
     images, rows, columns = image[:, :1, :1], row[:1, :, :1], column[:1, :1]
     if not all((own == line).all() for own, line in ((image, images), (row, rows), (column, columns))):
-        return b.add(Gather, [x], "pixels", shape, unit=_whole(x.shape.c, TILE), picks=pixel[:, None].contiguous())
+        return b.add(Gather, [x], "pixels", shape, unit=round_up(x.shape.c, TILE), picks=pixel[:, None].contiguous())
     if shape == x.shape and pixel.equal(torch.arange(shape.pixels)):
         return x
     lines = {"images": images, "rows": rows, "columns": columns}
@@ -78,7 +73,7 @@ def _select_then_move(b: Collector, x: Op, pixel: Tensor, channel: Tensor, shape
     """Where each new pixel comes of one old one. Every choice of its channels is made first, side by side."""
     if (pixel != pixel[:, :1]).any():
         return None
-    (choices, which), unit = _distinct(channel), _whole(shape.c, CHANNEL_GROUP)
+    (choices, which), unit = _distinct(channel), round_up(shape.c, CHANNEL_GROUP)
 
     def build() -> Op:
         if len(choices) == 1:
@@ -96,7 +91,7 @@ def _move_then_select(b: Collector, x: Op, pixel: Tensor, channel: Tensor, shape
     within = channel % CHANNEL_GROUP
     if (within != within[0]).any():
         return None
-    groups, which = _distinct((pixel * math.ceil(x.shape.c / CHANNEL_GROUP) + channel // CHANNEL_GROUP).T)
+    groups, which = _distinct((pixel * parts(x.shape.c, CHANNEL_GROUP) + channel // CHANNEL_GROUP).T)
     channels = (which * CHANNEL_GROUP + within[0]).tolist()
     needs_select = channels != list(range(shape.c))
     width = len(groups) * CHANNEL_GROUP if needs_select else shape.c
@@ -113,7 +108,7 @@ def _pixel_orders(x: Op, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
     They come as they lie, and then so that those of each new pixel begin a tile.
     """
-    pixel, width = places // x.shape.c, _whole(places.shape[1], TILE)
+    pixel, width = places // x.shape.c, round_up(places.shape[1], TILE)
     yield F.pad(torch.arange(x.shape.pixels), (0, -x.shape.pixels % TILE), value=-1), pixel
     rows, which = _distinct(pixel)
     if rows.numel() <= 2 * x.shape.pixels:
@@ -123,7 +118,7 @@ def _pixel_orders(x: Op, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
 def _transposed(b: Collector, x: Op, places: Tensor, pixels: Tensor, pixel: Tensor) -> tuple[Op, Tensor]:
     """An op with each tile of these `pixels` transposed, as an image of its own, and where `places` are there."""
-    across, channel = math.ceil(x.shape.c / TILE), places % x.shape.c
+    across, channel = parts(x.shape.c, TILE), places % x.shape.c
     runs = (pixels[:, None] * across + torch.arange(across)).clamp(min=-1)
     picks = runs.view(-1, TILE, across).mT.reshape(-1, 1)
     shape = Shape(len(picks) // TILE, TILE, 1, TILE)

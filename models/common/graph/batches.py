@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .graph import Graph
-from .ops import Constant, Gather, Input, Op, Resample, Shape
+from .ops import Constant, Gather, Input, Op, Resample, Shape, parts
 
 
 class _Mixes(Exception):
@@ -48,7 +48,7 @@ def _resized(op: Op, sources: Sequence[Shape], batch: int, images: int) -> Op:
             picks = _picks_for(torch.tensor(op.images), [sources[0].n], sources, batch, images)
             return replace(op, images=tuple(picks.tolist()))
         case Gather():
-            runs = [source.pixels * -(-source.c // op.unit) for source in sources]
+            runs = [source.pixels * parts(source.c, op.unit) for source in sources]
             return replace(op, picks=_picks_for(op.picks, runs, sources, batch, images))
     return op
 

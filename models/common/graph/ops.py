@@ -17,6 +17,14 @@ CHANNEL_GROUP = 8
 TILE = 32  # The matrix unit works on squares of so many pixels and channels.
 
 
+def parts(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def round_up(total: int, size: int) -> int:
+    return parts(total, size) * size
+
+
 class Shape(NamedTuple):
     n: int
     c: int

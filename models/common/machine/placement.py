@@ -4,16 +4,10 @@ from typing import Any, NamedTuple
 
 from ..graph.ops import CHANNEL_GROUP, Shape
 from ..graph.ops import TILE as TILE
+from ..graph.ops import parts as parts
+from ..graph.ops import round_up as round_up
 
 TILE_BYTES = {"float32": 4096, "bfloat16": 2048, "bfloat8_b": 1088, "bfloat4_b": 576}
-
-
-def parts(total: int, size: int) -> int:
-    return -(-total // size)
-
-
-def round_up(total: int, size: int) -> int:
-    return parts(total, size) * size
 
 
 def busy_counts(tiles: int, most: int) -> list[int]:

@@ -40,7 +40,7 @@ def _whole_groups(channels: int) -> int:
     return math.ceil(channels / CHANNEL_GROUP) * CHANNEL_GROUP
 
 
-def _select(owner: Op, part: str, source: Op, channels: list[int]) -> Select:
+def select_for(owner: Op, part: str, source: Op, channels: list[int]) -> Select:
     shape = source.shape._replace(c=len(channels))
     name = f"{owner.name}.{part}"
     return Select(name=name, covers=owner.layers, shape=shape, inputs=(source.name,), channels=tuple(channels))
@@ -84,7 +84,7 @@ def transposed_conv_as_shuffle(graph: Graph, op: Op) -> list[Op] | None:
     )
     shape = op.shape._replace(c=channels)
     shuffle = Shuffle(name=f"{op.name}.shuffle", inputs=(conv.name,), shape=shape, factor=op.stride, origin=(top, left))
-    trim = [_select(op, "trim", shuffle, list(range(op.shape.c)))] if channels != op.shape.c else []
+    trim = [select_for(op, "trim", shuffle, list(range(op.shape.c)))] if channels != op.shape.c else []
     return [conv, shuffle, *trim]
 
 
@@ -141,7 +141,7 @@ def _split_groups(op: Conv, source: Op, length: int) -> list[Op]:
     """Groups share nothing, so the parts' results lie side by side."""
     ops: list[Op] = []
     for number, channels in enumerate(torch.arange(op.shape.c).split(length)):
-        picked = _select(op, f"input{number}", source, channels.tolist())
+        picked = select_for(op, f"input{number}", source, channels.tolist())
         part = replace(
             op,
             name=f"{op.name}.part{number}" if number else op.name,
@@ -172,7 +172,7 @@ def split_wide_conv(graph: Graph, op: Op) -> list[Op] | None:
     ops: list[Op] = []
     for number, (channels, weight) in enumerate(zip(runs, weights, strict=True)):
         last, before = number == len(runs) - 1, ops[-1:]
-        picked = _select(op, f"input{number}", source, channels.tolist())
+        picked = select_for(op, f"input{number}", source, channels.tolist())
         # The last part keeps the layer's name, so that a plan's row for the layer still has one.
         own = {"bias": op.bias} if last else {"name": f"{op.name}.part{number}", "covers": op.layers, "bias": None}
         part = replace(op, inputs=(picked.name,), weight=weight.contiguous(), groups=1, relu=False, **own)  # type: ignore[arg-type]
@@ -208,13 +208,13 @@ def align_moves(graph: Graph, op: Op) -> list[Op] | None:
     for number, source in enumerate(sources):
         spare = [-1] * (-source.shape.c % CHANNEL_GROUP)
         if spare:
-            pads.append(_select(op, f"pad{number}", source, [*range(source.shape.c), *spare]))
+            pads.append(select_for(op, f"pad{number}", source, [*range(source.shape.c), *spare]))
         parts.append(pads[-1] if spare else source)
     widths = [source.shape.c for source in sources] * (sources[0].shape.pixels // op.shape.pixels)
     starts = list(accumulate(map(_whole_groups, widths), initial=0))
     moved = replace(op, inputs=tuple(part.name for part in parts), shape=op.shape._replace(c=starts[-1]))
     kept = [start + channel for start, width in zip(starts, widths, strict=False) for channel in range(width)]
-    return [*pads, moved, _select(op, "trim", moved, kept)]
+    return [*pads, moved, select_for(op, "trim", moved, kept)]
 
 
 def broadcast_operands(graph: Graph, op: Op) -> list[Op] | None:
@@ -226,7 +226,7 @@ def broadcast_operands(graph: Graph, op: Op) -> list[Op] | None:
     for number, name in enumerate(op.inputs):
         x = graph[name]
         if x.shape.c != op.shape.c:
-            added.append(x := _select(op, f"repeat{number}", x, [0] * op.shape.c))
+            added.append(x := select_for(op, f"repeat{number}", x, [0] * op.shape.c))
         if x.shape != op.shape:
             images, _, rows, columns = (
                 tuple(index % have for index in range(want)) for have, want in zip(x.shape, op.shape, strict=True)

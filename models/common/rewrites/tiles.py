@@ -1,6 +1,5 @@
 """Rewrites that give whole tiles to the kernels that work on nothing less. They always run."""
 
-import math
 from dataclasses import replace
 
 import torch
@@ -8,13 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..graph.graph import Graph
-from ..graph.ops import CHANNEL_GROUP, TILE, ChannelMax, Gather, MatMul, Op, Select, Shape
+from ..graph.ops import CHANNEL_GROUP, TILE, ChannelMax, Gather, MatMul, Op, Select, Shape, parts, round_up
+from .legal import select_for
 
 _PIECES = 64  # that a product is cut into at most, for as many cores
-
-
-def _whole_tiles(count: int) -> int:
-    return math.ceil(count / TILE) * TILE
 
 
 def _gathered(owner: Op, part: str, source: Op, pixels: Tensor, channels: int) -> Gather:
@@ -24,7 +20,7 @@ def _gathered(owner: Op, part: str, source: Op, pixels: Tensor, channels: int) -
         covers=owner.layers,
         inputs=(source.name,),
         shape=Shape(len(pixels), channels, 1, pixels.shape[1]),
-        unit=_whole_tiles(source.shape.c),
+        unit=round_up(source.shape.c, TILE),
         picks=pixels.reshape(-1, 1),
     )
 
@@ -35,14 +31,14 @@ def tile_matmul(graph: Graph, op: Op) -> list[Op] | None:
         return None
     first, second = (graph[name] for name in op.inputs)
     images, length = op.shape.n, op.shape.w
-    rows = min(_whole_tiles(math.ceil(images * length / _PIECES)), _whole_tiles(length))
-    pieces, depth = math.ceil(length / rows), _whole_tiles(first.shape.c)
+    rows = min(round_up(parts(images * length, _PIECES), TILE), round_up(length, TILE))
+    pieces, depth = parts(length, rows), round_up(first.shape.c, TILE)
 
     def pixels_of(source: Op, count: int) -> Tensor:
         numbers = torch.arange(source.shape.pixels).view(source.shape.n, -1).expand(images, -1)
         return F.pad(numbers, (0, count - numbers.shape[1]), value=-1)
 
-    height, width = _whole_tiles(second.shape.w), depth if op.transposed else second.shape.c
+    height, width = round_up(second.shape.w, TILE), depth if op.transposed else second.shape.c
     wanted = (
         _gathered(op, "first", first, pixels_of(first, pieces * rows).view(-1, rows), depth),
         _gathered(op, "second", second, pixels_of(second, height).repeat_interleave(pieces, 0), width),
@@ -55,11 +51,7 @@ def tile_matmul(graph: Graph, op: Op) -> list[Op] | None:
 
 
 def _padded(owner: Op, part: str, source: Op, spare: list[int]) -> Select:
-    channels = (*range(source.shape.c), *spare)
-    shape = source.shape._replace(c=len(channels))
-    return Select(
-        name=f"{owner.name}.{part}", covers=owner.layers, shape=shape, inputs=(source.name,), channels=channels
-    )
+    return select_for(owner, part, source, [*range(source.shape.c), *spare])
 
 
 def tile_channel_max(graph: Graph, op: Op) -> list[Op] | None:

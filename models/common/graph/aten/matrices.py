@@ -1,13 +1,12 @@
 """Linear layers, matrix products and attention."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..algebra import Operand, contracted, elementwise, product
+from ..algebra import Operand, contracted, elementwise, product, view_of
 from ..builder import Builder
 from ..ops import Conv, Op, Step
 from ..values import Unsupported, Value
@@ -29,16 +28,12 @@ def _linear(b: Builder, x: Value, weight: Any, bias: Any) -> Op | Value:
     return contracted(b, x, -1, weight, bias)
 
 
-def _changed(x: Operand, change: Callable[[Tensor], Tensor]) -> Operand:
-    return x.view(change) if isinstance(x, Value) else change(x)
-
-
 @handles("matmul", "bmm", "mm")
 def _matmul(b: Builder, x: Operand, y: Operand) -> Value:
     if not math.prod(x.shape):
         raise Unsupported("a product of empty matrices")
-    x = _changed(x, lambda vector: vector[None]) if len(x.shape) == 1 else x
-    y = _changed(y, lambda vector: vector[:, None]) if len(y.shape) == 1 else y
+    x = view_of(x, lambda vector: vector[None]) if len(x.shape) == 1 else x
+    y = view_of(y, lambda vector: vector[:, None]) if len(y.shape) == 1 else y
     return product(b, x, y).view(lambda places: places.reshape(b.shape))
 
 
@@ -48,6 +43,6 @@ def _attention(b: Builder, query: Value, key: Value, value: Value, mask: Any, *o
     if dropout or causal or shares_heads or (isinstance(mask, Tensor) and mask.dtype == torch.bool):
         raise Unsupported("attention with dropout, shared heads, or a causal or boolean mask")
     steps = [Step("mul", (query.shape[-1] ** -0.5 if scale is None else float(scale),))]
-    operands = [product(b, query, _changed(key, lambda x: x.mT))] + [mask] * (mask is not None)
+    operands = [product(b, query, view_of(key, lambda x: x.mT))] + [mask] * (mask is not None)
     scores = elementwise(b, operands, *steps, *[Step("add")] * (mask is not None), part="scores")
     return product(b, softmax(b, scores, -1, part="weights"), value)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from ..algebra import Operand, joined
+from ..algebra import Operand, joined, view_of
 from ..builder import Builder
 from ..ops import Concat, Flatten, Op
 from ..values import Unsupported, Value, as_4d
@@ -36,7 +36,7 @@ def _cat(b: Builder, parts: Sequence[Value | Tensor], dim: int) -> Op | Value:
 @handles("stack")
 def _stack(b: Builder, parts: Sequence[Operand], dim: int) -> Value:
     unsqueezed = partial(torch.unsqueeze, dim=dim)
-    return joined(b, [x.view(unsqueezed) if isinstance(x, Value) else unsqueezed(x) for x in parts], dim % len(b.shape))
+    return joined(b, [view_of(x, unsqueezed) for x in parts], dim % len(b.shape))
 
 
 def _pick(b: Builder, x: Value, dim: int, indices: Sequence[int], part: str = "") -> Value:
@@ -102,7 +102,7 @@ def _reshape(b: Builder, x: Value | Tensor, *how: Any) -> Op | Value | Tensor:
 
 @handles("expand", "expand_as")
 def _expand(b: Builder, x: Value | Tensor, *_: Any) -> Value | Tensor:
-    return x.view(lambda places: places.expand(b.shape)) if isinstance(x, Value) else x.expand(b.shape)
+    return view_of(x, lambda own: own.expand(b.shape))
 
 
 def _reordering(b: Builder, x: Any, *how: Any) -> Value | list[Value]:
